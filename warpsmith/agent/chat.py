@@ -1,0 +1,114 @@
+"""A model behind the Chat Completions API, streamed."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from warpsmith.agent import prices
+from warpsmith.agent.endpoint import BadRequest, Endpoint, Sampling, Transient, patience
+from warpsmith.agent.model import ModelError, Question, Stop
+from warpsmith.agent.replies import split_thinking
+from warpsmith.records import Reply, Usage
+from warpsmith.text import MAX_REPLY_CHARS
+
+
+@dataclass
+class _Received:
+    text: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    size: int = 0
+    finish: str | None = None
+    usage: dict[str, Any] = field(default_factory=dict)
+
+    def take(self, chunk: dict[str, Any]) -> None:
+        self.usage = chunk.get("usage") or self.usage
+        for choice in (chunk.get("choices") or [])[:1]:
+            delta = choice.get("delta") or choice.get("message") or {}
+            text = delta.get("content") or delta.get("refusal") or ""
+            if isinstance(text, list):
+                text = "".join(part.get("text", "") for part in text if isinstance(part.get("text"), str))
+            reasoning = delta.get("reasoning_content") or delta.get("reasoning") or ""
+            self.text.append(str(text))
+            self.reasoning.append(str(reasoning))
+            self.size += len(self.text[-1]) + len(self.reasoning[-1])
+            self.finish = choice.get("finish_reason") or self.finish
+
+
+class ChatModel:
+    def __init__(self, name: str, endpoint: Endpoint, sampling: Sampling) -> None:
+        self.name, self.url, self._endpoint = name, endpoint.url, endpoint
+        limit = "max_completion_tokens" if endpoint.is_openai else "max_tokens"  # Ollama reads only the second
+        options = {
+            limit: sampling.max_reply_tokens,
+            "temperature": sampling.temperature,
+            "reasoning_effort": sampling.reasoning_effort,
+            "stream_options": {"include_usage": True},
+        }
+        self._options = {option: value for option, value in options.items() if value is not None}
+
+    def ask(self, question: Question) -> Reply:
+        began = time.monotonic()
+        messages = [message.model_dump() for message in question.messages]
+        received = self._endpoint.persistently(lambda: self._negotiate(messages, question), question)
+        text, reasoning = (self._endpoint.redact("".join(parts)) for parts in (received.text, received.reasoning))
+        sent = sum(len(message.content) for message in question.messages)
+        usage = self._usage(received, sent)
+        return Reply(
+            text=text,
+            reasoning=reasoning or split_thinking(text)[1],
+            truncated=received.finish == "length",
+            usage=usage,
+            seconds=time.monotonic() - began,
+        )
+
+    def _negotiate(self, messages: list[dict[str, Any]], question: Question) -> _Received:
+        """Reword the options that were our choice, not the user's, if the server refuses them."""
+        while True:
+            options = dict(self._options)
+            try:
+                return self._stream(messages, options, question)
+            except BadRequest as error:
+                if "max_completion_tokens" in str(error) and "max_tokens" in options:
+                    options["max_completion_tokens"] = options.pop("max_tokens")
+                elif "stream_options" in str(error) and "stream_options" in options:
+                    del options["stream_options"]
+                else:
+                    raise ModelError(f"{self._endpoint.url} refused the request: {error}") from None
+                self._options = options
+
+    def _stream(self, messages: Any, options: dict[str, Any], question: Question) -> _Received:
+        received = _Received()
+        completions = self._endpoint.client.chat.completions.with_streaming_response
+        with completions.create(
+            model=self.name, messages=messages, stream=True, timeout=patience(question), **options
+        ) as response:
+            body = self._endpoint.whole_body(response.http_response)
+            chunks: Iterable[Any] = [body] if body else (chunk.to_dict(warnings=False) for chunk in response.parse())
+            for chunk in chunks:
+                received.take(chunk)
+                question.on_progress(received.size)
+                if received.size > MAX_REPLY_CHARS:
+                    received.finish = "length"
+                    break
+                if time.monotonic() > question.deadline and not received.finish:
+                    raise Stop("the time budget is spent")
+        if received.finish == "error" or not (received.finish or body):
+            raise Transient("the stream ended before the reply did")
+        return received
+
+    def _usage(self, received: _Received, sent: int) -> Usage:
+        told = received.usage
+        if told.get("prompt_tokens") is None or told.get("completion_tokens") is None:
+            counts = (sent // prices.CHARS_PER_TOKEN, received.size // prices.CHARS_PER_TOKEN)
+            usage = Usage(input_tokens=counts[0], output_tokens=counts[1], estimated=True)
+        else:
+            usage = Usage(
+                input_tokens=told["prompt_tokens"],
+                output_tokens=told["completion_tokens"],
+                cached_tokens=(told.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+                reasoning_tokens=(told.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
+            )
+        billed = told.get("cost")  # OpenRouter says what it charged
+        cost = billed if isinstance(billed, int | float) else prices.dollars(usage, self.name, self._endpoint.url)
+        return usage.model_copy(update={"dollars": cost})

@@ -1,0 +1,138 @@
+"""The agent loop: ask, store, judge, and ask again with what was learned.
+
+It keeps no state of its own. Each turn starts from what is stored, so resuming a run is just running it.
+"""
+
+import time
+from dataclasses import dataclass
+
+from warpsmith.agent.budget import Budget, Spent
+from warpsmith.agent.certify import certified_best, certify
+from warpsmith.agent.conversation import DEFAULT_CONTEXT_TOKENS, Conversation
+from warpsmith.agent.model import ContextOverflow, Model, Question, Stop
+from warpsmith.agent.protocols import Observer, Store
+from warpsmith.agent.replies import NoCode, extract
+from warpsmith.errors import InfraError
+from warpsmith.records import Attempt, Draft, Message, Reply, Rules, Run, Status, Verdict
+from warpsmith.sandbox.protocol import Sandbox
+
+
+@dataclass(frozen=True)
+class Plan:
+    rules: Rules
+    budget: Budget
+    context_tokens: int = DEFAULT_CONTEXT_TOKENS
+    certify: bool = True
+
+
+@dataclass(frozen=True)
+class Result:
+    """`error` is set if the run ended for a reason that is neither its budget nor a kernel's fault."""
+
+    run: Run
+    attempts: int
+    best: Attempt | None
+    spent: Spent
+    stop_reason: str
+    error: bool = False
+
+
+class Loop:
+    def __init__(self, run: Run, plan: Plan, model: Model, sandbox: Sandbox, store: Store, observer: Observer) -> None:
+        self._run, self._task, self._plan = run, run.task, plan
+        self._model, self._sandbox, self._store, self._observer = model, sandbox, store, observer
+
+    def run(self) -> Result:
+        best, error = None, False
+        try:
+            reason = self._search()
+            best = certified_best(self._best, self._certify) if self._plan.certify else None
+        except (InfraError, ContextOverflow) as failure:
+            reason, error = str(failure), True
+        finally:
+            self._observer.doing(self._task, None)
+        self._store.stop_run(self._run.id, reason)
+        attempts = list(self._store.summaries(run_id=self._run.id))
+        return Result(self._run, len(attempts), best or self._best(), Spent.on(attempts), reason, error)
+
+    def _search(self) -> str:
+        """Returns why it stopped."""
+        task, plan, store = self._task, self._plan, self._store
+        self._observer.doing(task, "probing the task and timing its baselines")
+        report = self._sandbox.describe(task, plan.rules)
+        if report.refusal:
+            raise InfraError(f"{report.refusal.status}: {report.refusal.message}")
+        self._conversation = Conversation(task, report, plan.rules, store.attempt, plan.context_tokens)
+
+        stored = list(store.summaries(run_id=self._run.id))
+        began = time.monotonic() - Spent.on(stored).seconds
+        self._deadline = began + (plan.budget.seconds or float("inf"))
+        for summary in stored:
+            if summary["status"] == Status.INFRA_ERROR:
+                self._judge(store.attempt(summary["attempt_id"]))
+        while True:
+            stored = list(store.summaries(run_id=self._run.id))
+            spent = Spent.on(stored)
+            if reason := plan.budget.exhausted(spent.replies, spent, time.monotonic() - began):
+                return reason
+            try:
+                self._step(store.attempt(stored[-1]["attempt_id"]) if stored else None, spent.replies)
+            except Stop as stop:
+                return str(stop)
+
+    def _step(self, parent: Attempt | None, number: int) -> None:
+        prompt, reply = self._ask(parent, number)
+        draft = Draft(origin=self._model.name, run_id=self._run.id, parent_id=parent and parent.id)
+        try:
+            drafts = [draft.model_copy(update={"source": source}) for source in extract(reply)]
+        except NoCode as error:
+            verdict = Verdict(status=Status.NO_CODE, message=str(error), rules=self._plan.rules)
+            drafts = [draft.model_copy(update={"verdict": verdict})]
+        drafts[0] = drafts[0].model_copy(update={"prompt": prompt, "reply": reply})
+        for attempt in self._store.add(self._task, drafts):
+            self._judge(attempt)
+
+    def _ask(self, parent: Attempt | None, number: int) -> tuple[tuple[Message, ...], Reply]:
+        task, observer, doing = self._task, self._observer, f"asking {self._model.name} (reply {number + 1})"
+        while True:
+            observer.doing(task, doing)
+            messages = self._conversation.messages(parent, self._best())
+            question = Question(
+                task,
+                self._plan.rules.language,
+                number,
+                messages,
+                self._deadline,
+                on_progress=lambda size: observer.doing(task, f"{doing}: {size:,} characters"),
+                on_notice=lambda text: observer.notice(task, text),
+            )
+            try:
+                reply = self._model.ask(question)
+            except ContextOverflow as error:
+                if not self._conversation.shrink(messages):
+                    raise ContextOverflow(f"the task alone does not fit the model's context: {error}") from None
+                continue
+            if self._conversation.was_cut(messages, reply):
+                observer.notice(
+                    task, f"the server cut the prompt to {reply.usage.input_tokens:,} tokens; raise its context length"
+                )
+            return messages, reply
+
+    def _judge(self, attempt: Attempt) -> None:
+        if attempt.source is not None:
+            self._observer.doing(self._task, f"judging attempt {attempt.id}")
+            verdict = self._sandbox.evaluate(self._task, attempt.source, self._plan.rules)
+            if verdict.status is Status.INFRA_ERROR:
+                verdict = self._sandbox.evaluate(self._task, attempt.source, self._plan.rules)
+            attempt = self._store.set_verdict(attempt, verdict)
+        self._observer.judged(attempt)
+        if attempt.verdict and attempt.verdict.status.blameless:
+            raise InfraError(f"{attempt.verdict.status}: {attempt.verdict.message}")
+
+    def _best(self) -> Attempt | None:
+        return self._store.best(self._plan.rules.clock, run_id=self._run.id)
+
+    def _certify(self, attempt: Attempt) -> Attempt:
+        if attempt.certificate:
+            return attempt
+        return certify(attempt, self._task, self._plan.rules, self._sandbox, self._store, self._observer)

@@ -1,0 +1,117 @@
+"""Finding the candidate in whatever a model wrote."""
+
+import ast
+import re
+import textwrap
+import warnings
+from dataclasses import dataclass
+
+from warpsmith.records import Reply
+from warpsmith.tasks.names import defined_names, free_names
+from warpsmith.text import MAX_REPLY_CHARS, unix_newlines
+
+MAX_ALTERNATIVES = 8
+_MAX_FENCES = 400
+_FENCE = re.compile(r"(?:`{3,}|^[ \t]*~{3,})([\w+# \t=.\"-]{0,60})$", re.MULTILINE)
+_DEFINES = re.compile(r"^[ \t]*(class[ \t]+ModelNew\b|ModelNew[ \t]*=)", re.MULTILINE)
+_IMPORTS = {
+    "math": "import math",
+    "torch": "import torch",
+    "nn": "import torch.nn as nn",
+    "F": "import torch.nn.functional as F",
+    "triton": "import triton",
+    "tl": "import triton.language as tl",
+    "load_inline": "from torch.utils.cpp_extension import load_inline",
+}
+
+
+class NoCode(Exception):
+    """Its message is for the model."""
+
+
+@dataclass(frozen=True)
+class _Block:
+    info: str
+    code: str
+    tree: ast.Module | None
+    closed: bool
+
+
+def split_thinking(text: str) -> tuple[str, str]:
+    """The answer and the inline reasoning. Some servers drop the opening tag, and a cut-off reply lacks the closing."""
+    thought, _, answer = text.rpartition("</think>")
+    answer, _, unfinished = answer.partition("<think>")
+    return answer, (thought.replace("<think>", "", 1) + unfinished).strip()
+
+
+def _parse(code: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def _blocks(text: str) -> list[_Block]:
+    """The text after every fence, opening or closing alike: with an odd number of them, nobody can tell which."""
+    fences = list(_FENCE.finditer(text))[-_MAX_FENCES:]
+    ends = [*(fence.start() for fence in fences[1:]), len(text)]
+    blocks, index = [], 0
+    while index < len(fences):
+        # A fence inside a Python string does not end the block.
+        reach = range(index, min(index + 5, len(fences))) if "py" in fences[index][1].lower() else (index,)
+        codes = [textwrap.dedent(text[fences[index].end() : ends[last]]).strip("\n").rstrip() + "\n" for last in reach]
+        extra, tree = next(((at, tree) for at, code in enumerate(codes) if (tree := _parse(code))), (0, None))
+        blocks.append(_Block(fences[index][1].lower(), codes[extra], tree, index + extra + 1 < len(fences)))
+        index += extra + 1
+    if not any(_DEFINES.search(block.code) for block in blocks):
+        blocks = _unfenced(text[: fences[0].start()] if fences else text)
+    return blocks
+
+
+def _unfenced(text: str) -> list[_Block]:
+    """Code among prose: from the first import to the last line with which it still parses."""
+    start = re.search(r"^(import \w|from [\w.]+ import |class ModelNew)", text, re.MULTILINE)
+    if not start or not _DEFINES.search(text):
+        return []
+    code = text[start.start() :].rstrip() + "\n"
+    after = max(match.end() for match in _DEFINES.finditer(code)) if _DEFINES.search(code) else 0
+    cuts = [match.start() for match in re.compile(r"^\S", re.MULTILINE).finditer(code, after)][:20]
+    for cut in [len(code), *reversed(cuts)]:
+        if tree := _parse(code[:cut]):
+            return [_Block("", code[:cut].rstrip() + "\n", tree, closed=False)]
+    return [_Block("", code, None, closed=False)]
+
+
+def _completed(block: _Block, earlier: list[_Block]) -> str:
+    """Put in front what the block uses and leaves out: an earlier block's definitions, or a usual import."""
+    if block.tree is None:
+        return block.code
+    code, defined, missing = block.code, defined_names(block.tree), free_names(block.tree)
+    for other in reversed(earlier):
+        if other.tree and "py" in other.info and (missing - _IMPORTS.keys()) & (names := defined_names(other.tree)):
+            code, defined = f"{other.code}\n{code}", defined | names
+            missing = (missing | free_names(other.tree)) - defined
+    imports = "".join(f"{line}\n" for name, line in _IMPORTS.items() if name in missing)
+    future = re.match(r"(?s).*^from __future__ [^\n]*\n", code, re.MULTILINE)
+    at = future.end() if future else 0
+    return code[:at] + imports + code[at:]
+
+
+def extract(reply: Reply) -> list[str]:
+    """The last complete draft, or each block that is marked as an alternative."""
+    if len(reply.text) > MAX_REPLY_CHARS:
+        raise NoCode(f"the reply is over the limit of {MAX_REPLY_CHARS:,} characters")
+    text = split_thinking(unix_newlines(reply.text))[0]
+    blocks = _blocks(text)
+    drafts = [block for block in blocks if _DEFINES.search(block.code) and (block.closed or not reply.truncated)]
+    drafts = [block for block in drafts if "forward" in block.code] or drafts
+    drafts = [block for block in drafts if block.closed or block.tree] or drafts
+    if drafts:
+        chosen = [block for block in drafts if "alternative" in block.info][-MAX_ALTERNATIVES:] or drafts[-1:]
+        return list(dict.fromkeys(_completed(block, blocks[: blocks.index(block)]) for block in chosen))
+    if reply.truncated:
+        raise NoCode("the reply was cut off by the token limit before its code was complete; think less and write less")
+    if "class ModelNew" in text and "\n" not in text.strip():
+        raise NoCode("the code has no line breaks, so it cannot be read as Python; send it with its lines intact")
+    raise NoCode("the reply has no Python block that defines ModelNew" if text.strip() else "the reply is empty")

@@ -1,0 +1,70 @@
+"""Commands that only read."""
+
+from typing import Annotated
+
+import typer
+
+from warpsmith.cli.settings import DEFAULT_DB, Db, Json
+
+commands = typer.Typer()
+
+
+@commands.command()
+def attempts(
+    task: Annotated[str | None, typer.Argument(metavar="[TASK]")] = None,
+    run: Annotated[int | None, typer.Option(metavar="RUN_ID", help="Only this run's.", min=1, max=2**31 - 1)] = None,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """List stored attempts, oldest first."""
+    from warpsmith.cli.lookup import stored_tasks
+    from warpsmith.db.store import Store
+    from warpsmith.report import terminal
+
+    store = Store(db, create=False)
+    hashes = [None] if task is None else [found.hash for found in stored_tasks(store, task)]
+    listings = [store.summaries(task_hash=task_hash, run_id=run) for task_hash in hashes]
+    if not terminal.show_attempts(listings, as_json=as_json):
+        typer.echo(f"No attempts in {store.name}{'' if store.exists else ', which does not exist'}.", err=True)
+
+
+@commands.command()
+def show(
+    attempt_id: Annotated[int, typer.Argument(metavar="ATTEMPT_ID")],
+    source: Annotated[bool, typer.Option("--source", help="Print only the candidate's source.")] = False,
+    transcript: Annotated[bool, typer.Option("--transcript", help="Add the prompt, reasoning and reply.")] = False,
+    db: Db = DEFAULT_DB,
+    as_json: Json = False,
+) -> None:
+    """Show one attempt: its verdict, its profile and its diff from its parent."""
+    from warpsmith.db.store import Store
+    from warpsmith.report import terminal
+
+    store = Store(db, create=False)
+    attempt = store.attempt(attempt_id)
+    if source:
+        terminal.show_source(attempt)
+    else:
+        parent = store.attempt(attempt.parent_id) if attempt.parent_id else None
+        terminal.show_attempt(attempt, parent, transcript=transcript, as_json=as_json)
+
+
+@commands.command()
+def tasks(
+    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="Print this task's source.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the built-in tasks."""
+    import ast
+    import json
+
+    from warpsmith.tasks.resolve import builtin_tasks, resolve_one
+    from warpsmith.text import printable
+
+    if task:
+        found = resolve_one(task)
+        print(json.dumps(found.model_dump()) if as_json else printable(found.source).rstrip("\n"))
+        return
+    for name, path in builtin_tasks().items():
+        description = ast.get_docstring(ast.parse(path.read_text()))
+        print(json.dumps({"name": name, "description": description}) if as_json else f"{name:19}{description}")

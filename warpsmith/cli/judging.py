@@ -1,0 +1,126 @@
+"""Commands that build or judge sources with no model."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from warpsmith.cli.settings import Building, Json, Judging, with_groups
+from warpsmith.errors import SetupError
+from warpsmith.text import printable, read_text
+
+if TYPE_CHECKING:
+    from warpsmith.cli.wiring import Workshop
+    from warpsmith.records import Attempt, Rules, Task
+
+commands = typer.Typer()
+Candidates = Annotated[list[Path], typer.Argument(metavar="CANDIDATE...", help="Python files that define ModelNew.")]
+
+
+def _judge_all(shop: "Workshop", jobs: list[tuple["Task", "Attempt", "Rules"]], *, as_json: bool) -> typer.Exit:
+    from warpsmith.cli import wiring
+    from warpsmith.report import terminal
+
+    def judge(job: tuple["Task", "Attempt", "Rules"]) -> "Attempt":
+        task, attempt, rules = job
+        if attempt.source is None:
+            return attempt
+        shop.progress.doing(task, f"judging attempt {attempt.id}")
+        return shop.store.set_verdict(attempt, shop.sandbox.evaluate(task, attempt.source, rules))
+
+    wiring.prepare(shop, len(jobs))
+    statuses = []
+    for attempt in wiring.side_by_side(judge, jobs, shop.sandbox.backend.width):
+        assert attempt.verdict
+        statuses.append(attempt.verdict.status)
+        with shop.progress.paused():
+            terminal.show_verdict(attempt, as_json=as_json)
+    return wiring.exit_for(statuses)
+
+
+@commands.command("eval")
+@with_groups
+def evaluate(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="A built-in name or a file.")],
+    candidates: Candidates,
+    settings: Judging,
+    as_json: Json = False,
+) -> None:
+    """Judge candidate files, and store them as attempts."""
+    from warpsmith.cli import wiring
+    from warpsmith.records import Draft
+    from warpsmith.tasks.resolve import resolve_one
+
+    found = resolve_one(task)
+    drafts = [Draft(origin=path.name, source=read_text(path, "candidate")) for path in candidates]
+    with wiring.workshop(settings) as shop:
+        rules = settings.rules(shop.kind)
+        raise _judge_all(shop, [(found, attempt, rules) for attempt in shop.store.add(found, drafts)], as_json=as_json)
+
+
+@commands.command()
+@with_groups
+def build(
+    candidates: Candidates,
+    settings: Building,
+    arch: Annotated[str | None, typer.Option(help="Target, such as sm_90.  [default: this GPU's, else sm_90]")] = None,
+    stock: Annotated[bool, typer.Option("--stock", help="Use torch's own builder, as an export does.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Compile candidates and nothing more. Needs no GPU."""
+    import json
+
+    from warpsmith.sandbox.build.only import build_only
+
+    sources = [read_text(path, "candidate") for path in candidates]
+    failed = False
+    for path, result in zip(candidates, build_only(sources, settings.options(), arch, stock=stock), strict=True):
+        failed |= result.status != "built"
+        build = {"path": result.path, "seconds": round(result.seconds, 3)}
+        if as_json:
+            print(
+                json.dumps({"candidate": str(path), "status": result.status, "message": result.message, "build": build})
+            )
+        else:
+            print(
+                printable(f"{path}: {result.status} ({result.path}, {result.seconds:.2f} s)\n{result.message}".strip())
+            )
+    raise typer.Exit(int(failed))
+
+
+@commands.command()
+@with_groups
+def replay(
+    settings: Judging,
+    attempt_id: Annotated[int | None, typer.Argument(metavar="[ATTEMPT_ID]")] = None,
+    run: Annotated[int | None, typer.Option(metavar="RUN_ID", help="Replay every attempt of a run.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Judge stored attempts again, with no model call.
+
+    Each result is stored as a new attempt. The original's rules apply, except those given here.
+    """
+    from warpsmith.cli import wiring
+    from warpsmith.db.store import Store
+    from warpsmith.records import Draft
+
+    if (attempt_id is None) == (run is None):
+        raise SetupError("give either an attempt's id or --run RUN_ID")
+    store = Store(settings.db, create=False)
+    if run is not None and not store.runs(run_id=run):
+        raise SetupError(f"there is no run {run} in {store.name}")
+    numbers = [attempt_id] if attempt_id is not None else [row["attempt_id"] for row in store.summaries(run_id=run)]
+    originals = [store.attempt(number) for number in numbers]
+    if not originals:
+        raise SetupError(f"run {run} has no attempts")
+    with wiring.workshop(settings, store, wiring.kind_of(originals[0])) as shop:
+        jobs = []
+        for original in originals:
+            task, kept = store.task_of(original), original.verdict if original.source is None else None
+            (attempt,) = store.add(
+                task, [Draft(origin="replay", parent_id=original.id, source=original.source, verdict=kept)]
+            )
+            jobs.append(
+                (task, attempt, settings.rules(shop.kind, original.verdict.rules if original.verdict else None))
+            )
+        raise _judge_all(shop, jobs, as_json=as_json)

@@ -1,0 +1,56 @@
+"""Commands about this machine."""
+
+from typing import Annotated
+
+import typer
+
+from warpsmith.cli.settings import Building, Json, with_groups
+
+commands = typer.Typer()
+
+
+@commands.command()
+@with_groups
+def doctor(settings: Building, as_json: Json = False) -> None:
+    """Say what this machine lacks, and the command that fixes it."""
+    import json
+    from dataclasses import asdict
+
+    from warpsmith.sandbox.doctor import examine
+
+    findings = list(examine(settings.options()))
+    for finding in findings:
+        fix = f"\n{'':30}fix: {finding.fix}" if finding.fix else ""
+        print(json.dumps(asdict(finding)) if as_json else f"{finding.status:8}{finding.name:22}{finding.detail}{fix}")
+    raise typer.Exit(2 if any(finding.status == "missing" for finding in findings) else 0)
+
+
+@commands.command()
+@with_groups
+def cache(
+    settings: Building,
+    trim: Annotated[bool, typer.Option("--trim", help="Remove the longest unused down to --cache-size.")] = False,
+    clear: Annotated[bool, typer.Option("--clear", help="Remove everything.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show the build cache, trim it or clear it."""
+    import json
+    from collections import Counter
+
+    from warpsmith.sandbox.cache import Cache
+
+    options = settings.options()
+    store = Cache(options.cache, options.cache_limit)
+    freed = store.trim(-1 if clear else None, spare_seconds=0) if trim or clear else 0
+    entries, sizes = store.entries(), Counter[str]()
+    for entry in entries:
+        sizes[entry.kind] += entry.size
+    if as_json:
+        totals = {"entries": len(entries), "bytes": sizes.total(), "limit_bytes": store.limit, "freed_bytes": freed}
+        print(json.dumps({"path": str(store.root), **totals}))
+        return
+    print(f"{store.root}: {len(entries)} entries, {sizes.total() / 2**20:,.0f} of {store.limit / 2**20:,.0f} MiB")
+    for kind, size in sizes.most_common():
+        print(f"  {kind:10}{sum(entry.kind == kind for entry in entries):7}{size / 2**20:10,.1f} MiB")
+    if trim or clear:
+        print(f"Freed {freed / 2**20:,.1f} MiB.")

@@ -1,0 +1,204 @@
+"""Every query. Each write is a transaction of its own, so what a killed process had stored stays stored."""
+
+import contextlib
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+from sqlalchemy.dialects import postgresql, sqlite
+
+from warpsmith.db.engine import cause_of, open_engine, parse_location, shown, sqlite_file
+from warpsmith.db.tables import attempts, runs, sources
+from warpsmith.errors import SetupError
+from warpsmith.records import NOISE, Attempt, Certificate, Clock, Draft, Message, Reply, Run, Task, Verdict
+from warpsmith.summary import Summary, summarize
+from warpsmith.text import digest
+
+_PROMPT = TypeAdapter(tuple[Message, ...])
+_PAGE = 2000
+_MAX_ID = 2**31 - 1
+
+
+def _columns(attempt: Attempt) -> dict[str, Any]:
+    """The columns that follow from the verdict and the certificate."""
+    verdict, certificate = attempt.verdict, attempt.certificate
+    timing = verdict.timing if verdict else None
+    return {
+        "summary": json.dumps(summarize(attempt)),
+        "device": verdict.environment.device if verdict and verdict.environment else None,
+        "precision": verdict.rules.precision if verdict and verdict.rules else None,
+        "latency_us": timing.latency.median if timing else None,
+        "device_us": timing.device.median if timing else None,
+        "certified": certificate.failure is None if certificate else None,
+        "verdict": verdict.model_dump_json() if verdict else None,
+        "certificate": certificate.model_dump_json() if certificate else None,
+    }
+
+
+class Store:
+    def __init__(self, location: str, *, create: bool = True) -> None:
+        """Without `create`, a file that does not exist is read as an empty database, and is not made."""
+        url = parse_location(location)
+        self.file, self.name = sqlite_file(url), shown(url)
+        self.exists = create or self.file is None or self.file.exists()
+        self._engine = open_engine(url if self.exists else None)
+        self._lock = threading.RLock()
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        try:
+            with self._lock, self._engine.begin() as connection:
+                yield connection
+        except sa.exc.DBAPIError as error:
+            raise SetupError(f"the database {self.name} failed: {cause_of(error)}") from None
+
+    def _rows(self, query: sa.Executable) -> Sequence[sa.Row[Any]]:
+        with self._transaction() as connection:
+            return connection.execute(query).all()
+
+    @staticmethod
+    def _keep(connection: sa.Connection, text: str) -> str:
+        insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
+        connection.execute(insert(sources).values(hash=digest(text), text=text).on_conflict_do_nothing())
+        return digest(text)
+
+    def start_run(self, task: Task, model: str, config: dict[str, Any]) -> Run:
+        with self._transaction() as connection:
+            values = {"task": task.name, "task_hash": self._keep(connection, task.source), "model": model}
+            insert = runs.insert().values(created=datetime.now(UTC), config=json.dumps(config), **values)
+            return Run(
+                id=connection.execute(insert.returning(runs.c.id)).scalar_one(), task=task, model=model, config=config
+            )
+
+    def stop_run(self, run_id: int, reason: str | None) -> None:
+        with self._transaction() as connection:
+            connection.execute(runs.update().where(runs.c.id == run_id).values(stop_reason=reason))
+
+    def runs(self, *, task_hash: str | None = None, model: str | None = None, run_id: int | None = None) -> list[Run]:
+        """Oldest first."""
+        if run_id is not None and not 0 < run_id <= _MAX_ID:
+            return []
+        query = sa.select(runs, sources.c.text).join(sources).order_by(runs.c.id)
+        for column, value in ((runs.c.task_hash, task_hash), (runs.c.model, model), (runs.c.id, run_id)):
+            query = query if value is None else query.where(column == value)
+        return [
+            Run(
+                id=r.id,
+                task=Task(name=r.task, source=r.text),
+                model=r.model,
+                config=json.loads(r.config),
+                stop_reason=r.stop_reason,
+            )
+            for r in self._rows(query)
+        ]
+
+    def add(self, task: Task, drafts: Sequence[Draft]) -> list[Attempt]:
+        """Store the drafts together or not at all."""
+        added = []
+        with self._transaction() as connection:
+            task_hash = self._keep(connection, task.source)
+            for draft in drafts:
+                attempt = Attempt(id=0, task=task.name, task_hash=task_hash, created=datetime.now(UTC), **dict(draft))
+                insert = attempts.insert().values(
+                    **attempt.model_dump(include={"created", "task", "task_hash", "run_id", "parent_id", "origin"}),
+                    source_hash=None if draft.source is None else self._keep(connection, draft.source),
+                    prompt=_PROMPT.dump_json(draft.prompt).decode(),
+                    reply=draft.reply.model_dump_json() if draft.reply else None,
+                    **_columns(attempt),
+                )
+                number = connection.execute(insert.returning(attempts.c.id)).scalar_one()
+                added.append(attempt.model_copy(update={"id": number}))
+        return added
+
+    def _update(self, attempt: Attempt, **fields: object) -> Attempt:
+        attempt = attempt.model_copy(update=fields)
+        with self._transaction() as connection:
+            connection.execute(attempts.update().where(attempts.c.id == attempt.id).values(_columns(attempt)))
+        return attempt
+
+    def set_verdict(self, attempt: Attempt, verdict: Verdict) -> Attempt:
+        return self._update(attempt, verdict=verdict)
+
+    def set_certificate(self, attempt: Attempt, certificate: Certificate) -> Attempt:
+        return self._update(attempt, certificate=certificate)
+
+    def attempt(self, attempt_id: int) -> Attempt:
+        joined = attempts.outerjoin(sources, sources.c.hash == attempts.c.source_hash)
+        query = sa.select(attempts, sources.c.text).select_from(joined).where(attempts.c.id == attempt_id)
+        for row in self._rows(query) if 0 < attempt_id <= _MAX_ID else ():
+            return Attempt(
+                id=row.id,
+                task=row.task,
+                task_hash=row.task_hash,
+                created=row.created if row.created.tzinfo else row.created.replace(tzinfo=UTC),
+                run_id=row.run_id,
+                parent_id=row.parent_id,
+                origin=row.origin,
+                source=row.text,
+                prompt=_PROMPT.validate_json(row.prompt),
+                reply=row.reply and Reply.model_validate_json(row.reply),
+                verdict=row.verdict and Verdict.model_validate_json(row.verdict),
+                certificate=row.certificate and Certificate.model_validate_json(row.certificate),
+            )
+        raise SetupError(f"there is no attempt {attempt_id} in {self.name}")
+
+    def task_of(self, attempt: Attempt) -> Task:
+        return Task(
+            name=attempt.task,
+            source=self._rows(sa.select(sources.c.text).where(sources.c.hash == attempt.task_hash))[0].text,
+        )
+
+    def tasks(self, name: str | None = None) -> list[Task]:
+        """The tasks that have attempts, the most recently tried last."""
+        latest = sa.select(sa.func.max(attempts.c.id)).group_by(attempts.c.task_hash)
+        latest = latest if name is None else latest.where(attempts.c.task == name)
+        query = sa.select(attempts.c.task, sources.c.text).join(sources, sources.c.hash == attempts.c.task_hash)
+        rows = self._rows(query.where(attempts.c.id.in_(latest)).order_by(attempts.c.id))
+        return [Task(name=row.task, source=row.text) for row in rows]
+
+    def summaries(self, *, task_hash: str | None = None, run_id: int | None = None) -> Iterator[Summary]:
+        """Oldest first, a page at a time."""
+        query = _scoped(sa.select(attempts.c.id, attempts.c.summary), task_hash, run_id).order_by(attempts.c.id)
+        after = 0
+        while rows := self._rows(query.where(attempts.c.id > after).limit(_PAGE)):
+            for after, text in rows:
+                summary: Summary = json.loads(text)
+                summary["attempt_id"] = after
+                yield summary
+
+    def best(
+        self,
+        clock: Clock,
+        *,
+        task_hash: str | None = None,
+        run_id: int | None = None,
+        device: str | None = None,
+        precision: str | None = None,
+    ) -> Attempt | None:
+        """The fastest correct attempt that has not failed certification. The other clock decides a tie."""
+        first, second = attempts.c.latency_us, attempts.c.device_us
+        first, second = (first, second) if clock == "latency" else (second, first)
+        conditions = [first.is_not(None), attempts.c.certified.is_not(False)]
+        conditions += [
+            column == value
+            for column, value in ((attempts.c.device, device), (attempts.c.precision, precision))
+            if value
+        ]
+        fastest = _scoped(sa.select(sa.func.min(first)), task_hash, run_id).where(*conditions).scalar_subquery()
+        query = _scoped(sa.select(attempts.c.id), task_hash, run_id).where(
+            *conditions, first <= fastest.correlate(None) * (1 + NOISE[clock])
+        )
+        rows = self._rows(query.order_by(second, first, attempts.c.id).limit(1))
+        return self.attempt(rows[0].id) if rows else None
+
+
+def _scoped(query: Any, task_hash: str | None, run_id: int | None) -> Any:
+    query = query if task_hash is None else query.where(attempts.c.task_hash == task_hash)
+    return query if run_id is None else query.where(attempts.c.run_id == run_id)

@@ -1,0 +1,56 @@
+"""The schema. Every change to it needs a migration in migrations/versions."""
+
+from sqlalchemy import Boolean, Column, DateTime, Double, ForeignKey, Index, Integer, MetaData, String, Table, Text
+
+HEAD = "0001"
+VERSION_TABLE = "warpsmith_version"
+
+metadata = MetaData()
+
+sources = Table(
+    "sources",
+    metadata,
+    Column("hash", String(32), primary_key=True),
+    Column("text", Text, nullable=False),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("created", DateTime(timezone=True), nullable=False),
+    Column("task", Text, nullable=False),
+    Column("task_hash", ForeignKey("sources.hash"), nullable=False),
+    Column("model", Text, nullable=False),
+    Column("config", Text, nullable=False),
+    Column("stop_reason", Text),
+    Index("runs_by_task", "task_hash", "model"),
+)
+
+# The columns from `summary` to `certified` repeat what the JSON records after them say, for listing and ranking.
+# The large ones come last, so that SQLite need not read past them.
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("created", DateTime(timezone=True), nullable=False),
+    Column("task", Text, nullable=False),
+    Column("task_hash", ForeignKey("sources.hash"), nullable=False),
+    Column("run_id", ForeignKey("runs.id")),
+    Column("parent_id", ForeignKey("attempts.id")),
+    Column("origin", Text, nullable=False),
+    Column("source_hash", ForeignKey("sources.hash")),
+    Column("summary", Text, nullable=False),
+    Column("device", Text),
+    Column("precision", Text),
+    Column("latency_us", Double),
+    Column("device_us", Double),
+    Column("certified", Boolean),
+    Column("verdict", Text),
+    Column("certificate", Text),
+    Column("reply", Text),
+    Column("prompt", Text, nullable=False),
+    Index("attempts_by_task", "task_hash", "id"),
+    Index("attempts_by_name", "task"),
+    Index("attempts_by_run", "run_id", "id"),
+)

@@ -1,0 +1,1 @@
+"""A certified kernel as a package that needs only torch."""

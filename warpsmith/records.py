@@ -1,0 +1,310 @@
+"""The frozen records that every layer shares. They are stored as JSON: add fields with defaults, rename none."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
+
+from warpsmith.text import digest, storable
+
+Text = Annotated[str, AfterValidator(storable)]
+Clock = Literal["latency", "device"]
+Precision = Literal["default", "tf32", "fp16", "bf16"]
+Outcome = Literal["faster", "tie", "slower"]
+
+# How far one kernel's median moves between processes, which no interval from one process shows.
+NOISE: dict[Clock, float] = {"latency": 0.05, "device": 0.02}
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="constants")
+
+
+class Status(StrEnum):
+    CORRECT = "correct"
+    INCORRECT = "incorrect"
+    REJECTED = "rejected"
+    COMPILE_ERROR = "compile_error"
+    RUNTIME_ERROR = "runtime_error"
+    TIMEOUT = "timeout"
+    NO_CODE = "no_code"
+    INVALID_TASK = "invalid_task"
+    INFRA_ERROR = "infra_error"
+
+    @property
+    def blameless(self) -> bool:
+        """Whether this says nothing about the candidate."""
+        return self in (Status.INVALID_TASK, Status.INFRA_ERROR)
+
+
+class Task(Record):
+    name: Text
+    source: Text
+
+    @property
+    def hash(self) -> str:
+        return digest(self.source)
+
+
+class Rules(Record):
+    """Everything besides the task, the candidate and the machine that a verdict depends on."""
+
+    language: str
+    precision: Precision = "default"
+    clock: Clock = "latency"
+    baselines: tuple[str, ...] = ("eager", "compile", "eager-graph", "compile-graph")
+    allow_torch_only: bool = False
+    timeout: float = 60.0
+
+
+class Gpu(Record):
+    arch: str
+    sm_count: int
+    memory_bytes: int
+    l2_bytes: int
+    threads_per_sm: int
+    registers_per_sm: int
+    shared_bytes_per_sm: int
+    shared_bytes_per_block: int
+
+
+class Environment(Record):
+    device: str
+    gpu: Gpu | None = None
+    threads: int
+    torch: str
+    cuda: str | None = None
+    driver: str | None = None
+    compiler: str
+    python: str
+    warpsmith: str
+
+
+class Interval(Record):
+    """A median in microseconds, its 95% confidence interval and the samples behind it."""
+
+    median: float
+    low: float
+    high: float
+    samples: tuple[float, ...] = ()
+
+
+class Activity(Record):
+    """One row of a profile. `count` and `us` are per call of the model."""
+
+    kind: Literal["kernel", "copy", "memset", "sync", "op"]
+    name: Text
+    count: float
+    us: float
+    own: bool = False
+    symbol: Text = ""
+    blocks: int = 0
+    threads: int = 0
+    registers: int = 0
+    shared_bytes: int = 0
+    local_bytes: int = 0
+
+
+class Timing(Record):
+    latency: Interval
+    device: Interval
+    profile: tuple[Activity, ...] = ()
+    peak_bytes: int | None = None
+
+    def on(self, clock: Clock) -> Interval:
+        return self.latency if clock == "latency" else self.device
+
+    def against(self, other: "Timing", clock: Clock) -> Outcome:
+        mine, theirs, margin = self.on(clock), other.on(clock), 1 + NOISE[clock]
+        if mine.high * margin < theirs.low:
+            return "faster"
+        return "slower" if theirs.high * margin < mine.low else "tie"
+
+
+class Baseline(Record):
+    """What PyTorch gives for free. Without a timing it was dropped, and `note` says why."""
+
+    name: str
+    timing: Timing | None = None
+    note: Text = ""
+
+
+def timed(baselines: Iterable[Baseline]) -> dict[str, Timing]:
+    return {baseline.name: baseline.timing for baseline in baselines if baseline.timing}
+
+
+class BuildInfo(Record):
+    path: Literal["fast", "stock", "cached"]
+    seconds: float
+
+
+class Evidence(Record):
+    """What a `correct` rests on."""
+
+    calls: int
+    variations: tuple[str, ...]
+    truth: str
+    error: float
+    tolerance: float
+
+
+class Verdict(Record):
+    status: Status
+    message: Text = ""
+    rules: Rules | None = None
+    environment: Environment | None = None
+    build: BuildInfo | None = None
+    timing: Timing | None = None
+    baselines: tuple[Baseline, ...] = ()
+    evidence: Evidence | None = None
+    notes: tuple[Text, ...] = ()
+    seconds: float = 0.0
+
+    @model_validator(mode="after")
+    def _only_correct_is_timed(self) -> Self:
+        if (self.status is Status.CORRECT) != (self.timing is not None):
+            raise ValueError("a verdict has a timing if and only if it is correct")
+        return self
+
+    @property
+    def clock(self) -> Clock:
+        return self.rules.clock if self.rules else "latency"
+
+    def speedups(self, clock: Clock | None = None) -> dict[str, float]:
+        """The speedup over each baseline that passed its check."""
+        clock = clock or self.clock
+        if self.timing is None or not self.timing.on(clock).median:
+            return {}
+        mine = self.timing.on(clock).median
+        return {name: timing.on(clock).median / mine for name, timing in timed(self.baselines).items()}
+
+    def rival(self, clock: Clock | None = None) -> str | None:
+        """The name of the fastest baseline."""
+        speedups = self.speedups(clock)
+        return min(speedups, key=speedups.__getitem__, default=None)
+
+    def speedup(self, clock: Clock | None = None) -> float | None:
+        return min(self.speedups(clock).values(), default=None)
+
+    def outcome(self, clock: Clock | None = None) -> Outcome | None:
+        rival = self.rival(clock)
+        if self.timing is None or rival is None:
+            return None
+        return self.timing.against(timed(self.baselines)[rival], clock or self.clock)
+
+    @property
+    def own_share(self) -> float | None:
+        """The part of the device time that is spent in the candidate's own kernels."""
+        work = [row for row in self.timing.profile if row.kind != "sync"] if self.timing else []
+        total = sum(row.us for row in work)
+        return sum(row.us for row in work if row.own) / total if total else None
+
+
+class Check(Record):
+    name: str
+    result: Literal["passed", "failed", "not run"]
+    detail: Text = ""
+
+
+class Certificate(Record):
+    """The slow checks of `source`: the candidate as it will ship."""
+
+    source: Text
+    verdict: Verdict
+    checks: tuple[Check, ...] = ()
+
+    @property
+    def failure(self) -> str | None:
+        if self.verdict.status is not Status.CORRECT:
+            return f"{self.verdict.status}: {self.verdict.message}"
+        return next((f"{check.name}: {check.detail}" for check in self.checks if check.result == "failed"), None)
+
+
+class Value(Record):
+    """An input, output or weight as a prompt describes it. Anything but a tensor has only `text`."""
+
+    name: Text
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    stride: tuple[int, ...] = ()
+    text: Text = ""
+
+
+class Facts(Record):
+    """What probing found out about a valid task."""
+
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    weights: tuple[Value, ...]
+    changed_inputs: tuple[str, ...]
+    stateful: bool
+    truth: str
+    variations: tuple[str, ...]
+    tolerance: float
+
+
+class TaskReport(Record):
+    """A task on one machine: its facts and baselines, or the `refusal` that every candidate would get."""
+
+    environment: Environment | None = None
+    facts: Facts | None = None
+    baselines: tuple[Baseline, ...] = ()
+    refusal: Verdict | None = None
+
+
+class Message(Record):
+    role: Literal["system", "user", "assistant"]
+    content: Text
+
+
+class Usage(Record):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    dollars: float | None = None
+    estimated: bool = False
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Reply(Record):
+    text: Text
+    reasoning: Text = ""
+    truncated: bool = False
+    usage: Usage = Usage()
+    seconds: float = 0.0
+
+
+class Draft(Record):
+    """An attempt before it is stored. `origin` says where its source came from: a model, a file, a replay."""
+
+    origin: Text
+    run_id: int | None = None
+    parent_id: int | None = None
+    prompt: tuple[Message, ...] = ()
+    reply: Reply | None = None
+    source: Text | None = None
+    verdict: Verdict | None = None
+
+
+class Attempt(Draft):
+    """One prompt, reply, candidate and verdict. The verdict is missing until the judge has spoken."""
+
+    id: int
+    task: str
+    task_hash: str
+    created: datetime
+    certificate: Certificate | None = None
+
+
+class Run(Record):
+    id: int
+    task: Task
+    model: str
+    config: dict[str, Any]
+    stop_reason: Text | None = None

@@ -1,0 +1,1 @@
+"""Views of what is stored, for a terminal."""

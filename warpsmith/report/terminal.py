@@ -1,0 +1,198 @@
+"""Results on stdout, as plain text or JSON lines. Whatever a model or a user wrote passes through `printable`."""
+
+import difflib
+import heapq
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from warpsmith.errors import SetupError
+from warpsmith.records import Attempt, Certificate, Interval, Verdict, timed
+from warpsmith.summary import Summary, summarize
+from warpsmith.text import duration, printable
+
+if TYPE_CHECKING:
+    from warpsmith.agent.loop import Result
+
+
+def _say(*lines: str) -> None:
+    print(printable("\n".join(lines)))
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
+
+
+def headline(summary: Summary) -> str:
+    latency, device = summary["latency_us"], summary["device_us"]
+    if latency is None or device is None:
+        lines = summary["message"].splitlines()
+        first = next((line for line in lines if not (line.startswith("line ") and ", in " in line)), "")
+        return f"{summary['status']}: {first[:160]}"
+    text = f"correct, {duration(latency)}" + (f" ({duration(device)} on the GPU)" if device != latency else "")
+    if summary["speedup"]:
+        text += f", {summary['speedup']:.2f}x of {summary['baseline']}" + (
+            ", a tie" if summary["outcome"] == "tie" else ""
+        )
+    return text
+
+
+def _spread(interval: Interval) -> str:
+    percent = 50 * (interval.high - interval.low) / interval.median if interval.median else 0
+    return f"{duration(interval.median)} ±{percent:.0f}%"
+
+
+def _timings(verdict: Verdict) -> list[str]:
+    assert verdict.timing
+    clocks = ("latency", "device") if verdict.environment and verdict.environment.gpu else ("latency",)
+    rows = [["", *(title for clock in clocks for title in ({"device": "device time"}.get(clock, clock), "speedup"))]]
+    for name, timing in {"candidate": verdict.timing, **timed(verdict.baselines)}.items():
+        rows.append([name])
+        for clock in clocks:
+            ratio = verdict.speedups(clock).get(name)
+            rows[-1] += [_spread(timing.on(clock)), f"{ratio:.2f}x" if ratio else ""]
+    dropped = [f"  {baseline.name} was dropped: it {baseline.note}" for baseline in verdict.baselines if baseline.note]
+    return _table(rows) + [line.partition("\n")[0] for line in dropped]
+
+
+def _verdict(verdict: Verdict) -> list[str]:
+    if not verdict.timing:
+        return [f"  {line}" for line in verdict.message.splitlines()]
+    return _timings(verdict) + [f"  note: {note}" for note in verdict.notes]
+
+
+def _certificate(certificate: Certificate) -> list[str]:
+    checks = [f"  {check.name}: {check.result}{check.detail and f' ({check.detail})'}" for check in certificate.checks]
+    title = "Failed certification:" if certificate.failure else "Certified, with fresh timings:"
+    return [title, *_verdict(certificate.verdict), *checks]
+
+
+def _title(attempt: Attempt) -> str:
+    summary = summarize(attempt)
+    state = headline(summary) if summary["latency_us"] else summary["status"]
+    build = f" [{summary['build']['path']} build, {summary['build']['seconds']:.1f} s]" if summary["build"] else ""
+    return f"attempt {attempt.id} ({attempt.origin}): {state}{build}"
+
+
+def show_verdict(attempt: Attempt, *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(summarize(attempt)))
+    elif attempt.verdict:
+        _say(_title(attempt), *_verdict(attempt.verdict))
+
+
+def show_attempts(listings: Iterable[Iterable[Summary]], *, as_json: bool) -> int:
+    """Returns how many there were."""
+    count = 0
+    for count, row in enumerate(heapq.merge(*listings, key=lambda row: row["attempt_id"]), 1):
+        if as_json:
+            print(json.dumps(row))
+            continue
+        if count == 1:
+            _say(f"{'id':>6} {'run':>4}  {'task':24} result")
+        certified = {True: ", certified", False: ", failed certification", None: ""}[row["certified"]]
+        _say(f"{row['attempt_id']:>6} {row['run_id'] or '':>4}  {row['task'][:24]:24} {headline(row)}{certified}")
+    return count
+
+
+def diff(parent: Attempt | None, attempt: Attempt) -> str | None:
+    if not (parent and parent.source and attempt.source):
+        return None
+    sources = parent.source.splitlines(), attempt.source.splitlines()
+    return "\n".join(difflib.unified_diff(*sources, f"attempt {parent.id}", f"attempt {attempt.id}", lineterm=""))
+
+
+def show_source(attempt: Attempt) -> None:
+    if attempt.source is None:
+        raise SetupError(f"attempt {attempt.id} has no source: its reply held no code")
+    sys.stdout.write(printable(attempt.source) if sys.stdout.isatty() else attempt.source)
+
+
+def _profile(verdict: Verdict) -> list[str]:
+    if not (verdict.timing and verdict.evidence):
+        return []
+    rows = [
+        [
+            row.kind,
+            row.name,
+            f"x{row.count:g}",
+            duration(row.us),
+            f"{row.blocks} blocks of {row.threads}" * bool(row.blocks),
+        ]
+        for row in verdict.timing.profile
+    ]
+    evidence = verdict.evidence
+    return [
+        f"One call, {verdict.own_share or 0:.0%} of it in the candidate's own kernels:",
+        *_table(rows),
+        f"Checked on {evidence.calls} calls against {evidence.truth}, with:",
+        *(f"  {variation}" for variation in evidence.variations),
+        f"Largest error {evidence.error:.1e}, of {evidence.tolerance:.1e} allowed.",
+    ]
+
+
+def show_attempt(attempt: Attempt, parent: Attempt | None, *, transcript: bool, as_json: bool) -> None:
+    changes = diff(parent, attempt)
+    if as_json:
+        records = attempt.model_dump(
+            mode="json", include={"created", "source", "prompt", "reply", "verdict", "certificate"}
+        )
+        print(json.dumps({**summarize(attempt), **records, "diff": changes}))
+        return
+    verdict, reply = attempt.verdict, attempt.reply
+    where = (
+        f", on {verdict.environment.device} with torch {verdict.environment.torch}"
+        if verdict and verdict.environment
+        else ""
+    )
+    _say(_title(attempt), f"{attempt.task}, {attempt.created:%Y-%m-%d %H:%M} UTC{where}")
+    if reply and reply.usage.tokens:
+        cost = "cost unknown" if reply.usage.dollars is None else f"${reply.usage.dollars:.4f}"
+        _say(
+            f"{'About ' * reply.usage.estimated}{reply.usage.input_tokens:,} tokens in, {reply.usage.output_tokens:,} out, {cost}"
+        )
+    if verdict:
+        _say(*_verdict(verdict), *_profile(verdict))
+    if attempt.certificate:
+        _say(*_certificate(attempt.certificate))
+    if transcript and reply:
+        parts = [*((message.role, message.content) for message in attempt.prompt), ("reasoning", reply.reasoning)]
+        _say(*(f"\n--- {role} ---\n{text}" for role, text in (*parts, ("reply", reply.text)) if text))
+    if attempt.source is not None:
+        _say("", attempt.source.rstrip() if changes is None else changes or "The source is the same as its parent's.")
+
+
+def show_result(result: "Result", *, as_json: bool) -> None:
+    best, spent, task = result.best, result.spent, result.run.task.name
+    summary = summarize(best, as_certified=True) if best else None
+    if as_json:
+        costs = {"tokens": spent.tokens, "dollars": spent.known_dollars, "stop_reason": result.stop_reason}
+        print(
+            json.dumps({"run_id": result.run.id, "task": task, "attempts": result.attempts, "best": summary, **costs})
+        )
+        return
+    cost = f", {spent.tokens:,} tokens" * bool(spent.tokens) + f", ${spent.dollars:.2f}" * bool(spent.known_dollars)
+    _say("", f"{task}: run {result.run.id}, {result.attempts} attempts{cost}; stopped: {result.stop_reason}")
+    if not (best and best.verdict and summary):
+        _say("No correct kernel was found.")
+        return
+    _say(f"Best is attempt {best.id}: {headline(summary)}")
+    _say(*(_certificate(best.certificate) if best.certificate else _verdict(best.verdict)))
+    if summary["outcome"] in ("tie", "slower"):
+        _say(f"PyTorch is already the better choice here: use {summary['baseline']}.")
+
+
+def show_export(attempt: Attempt, folder: Path, module: str, *, as_json: bool) -> None:
+    assert attempt.certificate
+    summary = summarize(attempt, as_certified=True)
+    if summary["outcome"] in ("tie", "slower"):
+        print(f"warning: this kernel is no faster than the {summary['baseline']} baseline", file=sys.stderr)
+    if as_json:
+        print(json.dumps({"path": str(folder.resolve()), "module": module, **summary}))
+    else:
+        _say(
+            *_certificate(attempt.certificate), f"Wrote attempt {attempt.id} to {folder}: from {module} import ModelNew"
+        )

@@ -1,0 +1,1 @@
+"""Building, judging and timing candidates, each in a confined process."""

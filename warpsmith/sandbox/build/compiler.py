@@ -1,0 +1,89 @@
+"""Runs compilers confined, and moves what they made into the cache."""
+
+import re
+import shutil
+import subprocess
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from warpsmith.errors import InfraError
+from warpsmith.sandbox.build import cuda_paths
+from warpsmith.sandbox.build.spec import BuildTimeout, CompileError
+from warpsmith.sandbox.build.toolchain import Toolchain
+from warpsmith.sandbox.cache import Cache
+from warpsmith.sandbox.jail import MAX_OUTPUT_BYTES, Jail
+
+# Anchored, because compilers also quote the source, in which a candidate could say anything.
+_NOT_ITS_FAULT = re.compile(
+    r"^\S[^\n\"']*?(No space left on device|Disk quota exceeded|Killed signal terminated|died due to signal 9)",
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class Symbol:
+    name: str
+    readable: str
+    kind: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Compiler:
+    toolchain: Toolchain
+    cache: Cache
+    jail: Jail
+    timeout: float
+
+    def run(
+        self,
+        command: Sequence[str | Path],
+        folder: Path,
+        *,
+        read: Iterable[Path] = (),
+        env: Mapping[str, str] | None = None,
+        cancel: threading.Event | None = None,
+    ) -> str:
+        """Return the command's output, or raise CompileError with it."""
+        readable = [*self.toolchain.folders, *read]
+        done = self.jail.run(command, folder, timeout=self.timeout, read=readable, env=env, cancel=cancel)
+        if done.code == 0:
+            return done.output
+        if done.code is None and len(done.output) < MAX_OUTPUT_BYTES:
+            raise BuildTimeout(f"the build did not finish in {self.timeout:g} s")
+        if done.code in (128 + 9, 128 + 15, -9, -15):
+            raise InfraError("the compiler was killed")
+        if (cause := _NOT_ITS_FAULT.search(done.output)) and "#error" not in cause[0]:
+            raise InfraError(f"the build failed: {cause[1]}")
+        raise CompileError(done.output)
+
+    def cxx(self, *flags: str | Path) -> list[str | Path]:
+        """The host compiler's command. Its garbage collector would take a fifth of the time, so it is held off."""
+        standard = f"-std=c++{self.toolchain.torch.standard}"
+        fixed = ["-fPIC", "-pipe", "-w", standard, "--param", "ggc-min-heapsize=2000000"]
+        return [self.toolchain.cxx, *fixed, "-DTORCH_API_INCLUDE_EXTENSION_H", *self.toolchain.include_flags, *flags]
+
+    @cached_property
+    def links(self) -> Path:
+        """A folder in which the linker finds the libraries of NVIDIA's wheels."""
+        return self.cache.get(f"links-{self.toolchain.key}", cuda_paths.link_libraries)
+
+
+def keep(file: Path, destination: Path) -> None:
+    """Copy a compiler's product. A link could name a file that only we may read."""
+    if file.is_symlink() or not file.is_file():
+        raise CompileError(f"error: the build produced no {file.name}")
+    shutil.copyfile(file, destination)
+
+
+def symbols(file: Path, *options: str) -> list[Symbol]:
+    def listing(*more: str) -> list[str]:
+        command = ["nm", "--no-sort", "--print-size", *options, *more, str(file)]
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()
+
+    line = re.compile(r"(?:\w{16} (?:(\w{16}) )?| +)(\S) (.*)")
+    pairs = zip(map(line.match, listing()), map(line.match, listing("--demangle")), strict=True)
+    return [Symbol(raw[3], nice[3], raw[2], int(raw[1] or "0", 16)) for raw, nice in pairs if raw and nice]

@@ -1,0 +1,72 @@
+"""Building candidates with no task, no judge and no GPU."""
+
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from warpsmith.errors import SetupError
+from warpsmith.sandbox.build.builder import build, make_compiler
+from warpsmith.sandbox.build.compiler import Compiler
+from warpsmith.sandbox.build.discover import discover
+from warpsmith.sandbox.build.spec import BuildTimeout, Built, Spec, slowest_path
+from warpsmith.sandbox.devices import DEFAULT_ARCH, gpus
+from warpsmith.sandbox.hints import with_hint
+from warpsmith.sandbox.options import Options
+from warpsmith.sandbox.source import Refusal, parse_source
+
+
+@dataclass(frozen=True)
+class Result:
+    status: str
+    message: str
+    path: str
+    seconds: float
+
+
+def _specs_by_importing(compiler: Compiler, source: str) -> list[Spec]:
+    from pydantic import TypeAdapter
+
+    with compiler.cache.scratch() as folder:
+        (folder / "candidate.py").write_text(source)
+        command = [sys.executable, "-P", "-m", "warpsmith.sandbox.worker.collect"]
+        done = compiler.jail.run(command, folder, timeout=compiler.timeout, env={"CUDA_VISIBLE_DEVICES": ""})
+    try:
+        found = json.loads(done.output.splitlines()[-1])
+        specs, failure = TypeAdapter(list[Spec]).validate_python(found["specs"]), str(found["failure"])
+    except (IndexError, KeyError, TypeError, ValueError):
+        specs, failure = [], "importing the candidate crashed or did not finish"
+    if failure and not specs:
+        raise Refusal("compile_error", failure)
+    return specs
+
+
+def _build_one(compiler: Compiler, source: str, arch: str, stock: bool) -> Result:
+    began, results = time.perf_counter(), list[Built]()
+    try:
+        calls, complete = discover(parse_source(source))
+        specs = [call.spec for call in calls] if complete else _specs_by_importing(compiler, source)
+        for spec in specs:
+            results.append(build(compiler, spec, source, arch, stock=stock))
+        error = next((built.error for built in results if built.error), "")
+    except (Refusal, BuildTimeout) as failure:
+        error = str(failure)
+    notes = [f"took the stock build: {built.why_stock}" for built in results if built.why_stock]
+    message = with_hint(error, source) or "\n".join(notes if results else ["it asks for no extension to be built"])
+    return Result("compile_error" if error else "built", message, slowest_path(results), time.perf_counter() - began)
+
+
+def build_only(sources: Sequence[str], options: Options, arch: str | None, *, stock: bool) -> Iterator[Result]:
+    arch = arch or (gpus()[0].arch if gpus() else DEFAULT_ARCH)
+    if not re.fullmatch(r"sm_\d{2,3}[af]?", arch):
+        raise SetupError(f"--arch takes a name such as sm_90, not {arch!r}")
+    compiler = make_compiler(options)
+    threads = ThreadPoolExecutor(options.builders or len(os.sched_getaffinity(0)))
+    try:
+        yield from threads.map(lambda source: _build_one(compiler, source, arch, stock), sources)
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)

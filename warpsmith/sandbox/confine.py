@@ -1,0 +1,138 @@
+"""Confinement without root: Landlock for files and signals, seccomp for sockets and process groups, and rlimits.
+
+Run as a script, this file confines one command and sees that all it started ends with it. That happens for every
+compiler call, so it imports only what the interpreter loads at once, and nothing from Warpsmith.
+"""
+
+import ctypes
+import os
+import resource
+import struct
+import sys
+
+MAX_WRITE_BYTES = 4 << 30
+MAX_TASKS = 2048
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_SIGKILL, _SIGTERM = 9, 15
+_PR_SET_PDEATHSIG, _PR_GET_SECCOMP, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 21, 22, 38
+_LANDLOCK_CREATE, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT = 444, 445, 446
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE = 1, 2, 4, 8, 1 << 14
+
+# By machine: the audit architecture, the number of socket(), the calls that fail and the calls that do nothing.
+# These fail: connect, io_uring_setup, ptrace, process_vm_readv and _writev.
+# These report success and do nothing, since ninja and linkers stop if they fail: setpgid and setsid, with which a
+# process would leave the group that is killed, and the chmod and chown families, which Landlock does not cover.
+_SYSCALLS = {
+    "x86_64": (0xC000003E, 41, (42, 425, 101, 310, 311), (109, 112, 90, 91, 92, 93, 94, 260, 268, 452)),
+    "aarch64": (0xC00000B7, 198, (203, 425, 117, 270, 271), (154, 157, 52, 53, 54, 55, 452)),
+}
+
+
+def _check(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def landlock_abi() -> int:
+    return max(0, int(_libc.syscall(_LANDLOCK_CREATE, None, ctypes.c_size_t(0), 1)))
+
+
+def has_seccomp() -> bool:
+    return os.uname().machine in _SYSCALLS and _libc.prctl(_PR_GET_SECCOMP, 0, 0, 0, 0) >= 0
+
+
+def guards() -> dict[str, bool]:
+    """Which guards this kernel offers."""
+    return {
+        "files": landlock_abi() >= 1,
+        "network": has_seccomp(),
+        "process tree": has_seccomp(),
+        "signals": landlock_abi() >= 6,
+    }
+
+
+def die_with_parent(signal: int = _SIGKILL) -> None:
+    _libc.prctl(_PR_SET_PDEATHSIG, signal, 0, 0, 0)
+
+
+def _restrict_files(read: list[str], write: list[str]) -> None:
+    abi = landlock_abi()
+    if not abi:
+        return
+    handled = (1 << (12 + min(abi, 3))) - 1
+    signals = 2 if abi >= 6 else 0
+    attributes = struct.pack("QQQ", handled, 0, signals)
+    ruleset = _check(_libc.syscall(_LANDLOCK_CREATE, attributes, ctypes.c_size_t(len(attributes)), 0))
+    for paths, access in ((read, _EXECUTE | _READ_FILE | _READ_DIR), (write, handled)):
+        for path in paths:
+            try:
+                descriptor = os.open(path, os.O_PATH | os.O_CLOEXEC)
+            except OSError:
+                continue
+            allowed = access if os.path.isdir(path) else access & (_EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE)
+            _check(_libc.syscall(_LANDLOCK_ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, descriptor), 0))
+            os.close(descriptor)
+    _check(_libc.syscall(_LANDLOCK_RESTRICT, ruleset, 0))
+    os.close(ruleset)
+
+
+def _restrict_calls() -> None:
+    if not has_seccomp():
+        return
+    architecture, socket, refused, ignored = _SYSCALLS[os.uname().machine]
+    load, if_equal, if_at_least, answer = 0x20, 0x15, 0x35, 0x06
+    allow, succeed, refuse = 0x7FFF0000, 0x00050000, 0x00050001
+    program = [(load, 0, 0, 4), (if_equal, 1, 0, architecture), (answer, 0, 0, refuse), (load, 0, 0, 0)]
+    program += [(if_at_least, 0, 1, 0x40000000), (answer, 0, 0, refuse)]  # the x32 numbering of the same calls
+    for calls, result in ((refused, refuse), (ignored, succeed)):
+        for call in calls:
+            program += [(if_equal, 0, 1, call), (answer, 0, 0, result)]
+    af_unix = 1  # the CUDA driver opens one of these
+    program += [(if_equal, 0, 3, socket), (load, 0, 0, 16), (if_equal, 1, 0, af_unix), (answer, 0, 0, refuse)]
+    program += [(answer, 0, 0, allow)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
+    _check(_libc.prctl(_PR_SET_SECCOMP, 2, struct.pack("HP", len(program), ctypes.addressof(code)), 0, 0))
+
+
+def _lower(limit: int, value: int) -> None:
+    hard = resource.getrlimit(limit)[1]
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.setrlimit(limit, (value, value))
+
+
+def confine(read: list[str], write: list[str], memory: int) -> None:
+    """Bind this thread and all that it starts, for good. A `memory` of 0 sets no limit on the heap."""
+    with open("/proc/self/oom_score_adj", "w") as score, open("/proc/loadavg") as load:
+        score.write("1000")
+        running = int(load.read().split()[3].split("/")[1])
+    _lower(resource.RLIMIT_NPROC, running + MAX_TASKS)
+    _lower(resource.RLIMIT_CORE, 0)
+    _lower(resource.RLIMIT_FSIZE, MAX_WRITE_BYTES)
+    if memory:
+        _lower(resource.RLIMIT_DATA, memory)
+    _check(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+    _restrict_files(read, write)
+    _restrict_calls()
+    # Root keeps its user id but not its capabilities, with which it could read another process's environment.
+    _libc.capset(struct.pack("Ii", 0x20080522, 0), bytes(24))
+
+
+def _supervise(memory: str, read: str, write: str, *command: str) -> None:
+    """Run the command confined in this process group, and kill the group when it or our parent ends."""
+    import _signal  # type: ignore[import-not-found]  # `signal` would load enum and double our start-up time
+
+    _signal.signal(_SIGTERM, lambda *_: os.killpg(0, _SIGKILL))
+    die_with_parent(_SIGTERM)
+    child = os.fork()
+    if child == 0:
+        os.nice(19)
+        confine(read.split("\n"), write.split("\n"), int(memory))
+        os.execvp(command[0], command)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    os._exit(code if code >= 0 else 128 - code)
+
+
+if __name__ == "__main__":
+    _supervise(*sys.argv[1:])

@@ -1,0 +1,60 @@
+"""One line of advice for the errors that models make most."""
+
+import re
+
+# The pattern for the message, the one for the source, and the hint. The first that fits is given.
+_HINTS = (
+    (
+        r"incompatible function arguments",
+        r"\.data_ptr\(\)",
+        "an integer from data_ptr() is not a pointer argument. Pass the tensors, declare the parameters as "
+        "torch::Tensor, and call data_ptr<T>() in C++.",
+    ),
+    (r"incompatible function arguments", "", "arguments are positional, and C++ default values do not apply."),
+    (r"expected scalar type", "", "data_ptr<T>() must name the tensor's real dtype; the task lists each input's."),
+    (r"illegal memory access", "", "a kernel went out of bounds. Check the guards, and index in 64 bits past 2^31."),
+    (r"misaligned address", "", "a vector load or store needs an address that is a multiple of its size."),
+    (
+        r"invalid (configuration )?argument",
+        r"<<<",
+        "a launch was refused. A block has at most 1024 threads, grid y and z at most 65535, and over 48 KiB of "
+        "shared memory needs cudaFuncSetAttribute.",
+    ),
+    (r"too many resources requested", "", "the block needs too many registers; shrink it or add __launch_bounds__."),
+    (r"no kernel image", "", "the -arch or -gencode flag is not this GPU's; leave it out."),
+    (r"too much shared data", "", "static shared memory ends at 48 KiB; use extern __shared__ for more."),
+    (
+        r"(operator|conversion|constructor).*(__half|__nv_bfloat16)|(__half|__nv_bfloat16).*(operator|conversion)",
+        "",
+        "torch switches off the implicit conversions of half types; use __half2float, __float2bfloat16 and the like.",
+    ),
+    (r"DeprecatedTypeProperties", "", "use tensor.scalar_type() in place of tensor.type()."),
+    (r"getCurrentCUDAStream", "", "include <c10/cuda/CUDAStream.h> and call c10::cuda::getCurrentCUDAStream()."),
+    (r"redefinition of .*PyInit_", "", "either pass `functions` or write PYBIND11_MODULE, not both."),
+    (r"C\+\+\d\d|in namespace .std.", r"-std=c\+\+1[147]", "leave out -std; torch sets the standard that it needs."),
+    (r"wgmma|setmaxnreg", "", "these instructions need -gencode=arch=compute_90a,code=sm_90a."),
+    (r"NameError: name '\w+' is not defined", "", "the file must import or define every name that it uses."),
+    (r"with inputs with random signs", "", "it is right on the task's own inputs; look for an assumption of sign."),
+    (
+        r"with inputs (scaled|with a few large).* NaN or infinite",
+        r"exp",
+        "it is right on ordinary inputs; an exponential overflows. Subtract the maximum, or branch on the sign.",
+    ),
+    (
+        r"On call 1, .*: ([\d,]+) of \1 elements are wrong(?! \()",
+        r"(?s)def __init__.{,3000}\.(weight|bias)\b.{,3000}def forward",
+        "weights are loaded after __init__, so whatever is derived from them must be computed in the first forward().",
+    ),
+    (
+        r"On call 1, .*: ([\d,]+) of \1 elements are wrong \(\1 are NaN",
+        r"<<<",
+        "nothing was written. If a launch failed, C10_CUDA_KERNEL_LAUNCH_CHECK() after it will say why.",
+    ),
+)
+
+
+def with_hint(message: str, source: str) -> str:
+    for in_message, in_source, hint in _HINTS:
+        if re.search(in_message, message) and re.search(in_source, source):
+            return f"{message}\nHint: {hint}"
+    return message

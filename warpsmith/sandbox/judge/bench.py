@@ -1,0 +1,133 @@
+"""Workers for one problem, and timing them in turn."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from warpsmith.records import Baseline, Rules, Status, Timing
+from warpsmith.sandbox.build.spec import Built
+from warpsmith.sandbox.judge.exam import Budget, Exam
+from warpsmith.sandbox.judge.forkserver import ForkServer
+from warpsmith.sandbox.judge.problem import Problem
+from warpsmith.sandbox.judge.requests import Setup
+from warpsmith.sandbox.judge.session import Failed, Session
+from warpsmith.sandbox.judge.turns import Turns
+from warpsmith.sandbox.runtime import Arena, Runtime, lay_out
+from warpsmith.sandbox.worker.commands import Place, Start, Subject
+from warpsmith.text import shorten
+
+# torch.compile can take minutes, and a baseline's time is no fault of the candidate's.
+BASELINE_TIMEOUT = 900.0
+
+
+@dataclass(frozen=True)
+class Effort:
+    passes: int
+    rounds: int
+    latency: Budget
+    profile: Budget
+
+
+SEARCH = Effort(passes=1, rounds=1, latency=Budget(5, 40, 0.5), profile=Budget(3, 12, 0.2))
+CERTIFY = Effort(passes=3, rounds=3, latency=Budget(3, 40, 0.5), profile=Budget(5, 30, 0.5))
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What a judge has for its whole life."""
+
+    setup: Setup
+    runtime: Runtime
+    forks: ForkServer
+    turns: Turns
+    gpu_fraction: float
+
+    def place(self, builds: Iterable[Built] = ()) -> Place:
+        setup = self.setup
+        entries = setup.cache.root / "entries"
+        extra = [entries / name for built in builds if built.extension for name in built.extension.entries]
+        readable = setup.jail.read_paths([*extra, setup.runtime.parent, *setup.toolchain_folders])
+        return Place(setup.device.kind, Path(), entries, setup.runtime, readable, setup.jail.memory, self.gpu_fraction)
+
+
+class Bench:
+    """`cleanup` waits for dead workers and frees the arenas, so it is best run after the verdict has gone out."""
+
+    def __init__(self, machine: Machine, problem: Problem, rules: Rules, cleanup: contextlib.ExitStack) -> None:
+        self.machine, self.problem, self.rules, self._cleanup = machine, problem, rules, cleanup
+        if problem.large and problem.device.type == "cuda":
+            torch.cuda.empty_cache()
+        inputs, outputs = (
+            cleanup.enter_context(contextlib.closing(Arena(machine.runtime, size, problem.device)))
+            for size in (problem.input_bytes, problem.output_bytes)
+        )
+        self._arenas = inputs, outputs
+        self.dropped: dict[str, str] = {}
+
+    def subject(self, source: str = "", builds: Mapping[str, Built] | None = None) -> Subject:
+        problem = self.problem
+        return Subject(
+            problem.task.source, source, builds or {}, None, self.rules.precision, problem.construct_on_device
+        )
+
+    def _offer_weights(self) -> None:
+        self._arenas[0].write(list(self.problem.weights.values()))
+        if self.problem.device.type == "cuda":
+            torch.cuda.synchronize()
+
+    def start(self, subject: Subject) -> Exam:
+        """Start a worker. Nothing else may use the arenas until `finish_loading` has returned."""
+        self._offer_weights()
+        machine, problem, (inputs, outputs) = self.machine, self.problem, self._arenas
+        weights = dict(zip(problem.weights, lay_out(list(problem.weights.values())), strict=True))
+        place = machine.place(subject.builds.values())
+        start = Start(place, subject, inputs.size, outputs.size, weights, problem.large)
+        timeout = max(self.rules.timeout, BASELINE_TIMEOUT) if subject.baseline else self.rules.timeout
+        session = Session(machine.forks, machine.setup.cache, start, inputs, outputs, timeout)
+        self._cleanup.callback(session.close)
+        return Exam(problem, session, self._arenas, self.rules.precision, trusted=bool(subject.baseline))
+
+    @staticmethod
+    def finish_loading(exam: Exam) -> None:
+        exam.homeless = exam.session.wait_done().homeless
+
+    def _each(self, exams: dict[str, Exam], step: Callable[[Exam], object]) -> None:
+        """A baseline that fails is dropped with a note. The candidate's failure, under the name "", is raised."""
+        for name, exam in list(exams.items()):
+            try:
+                step(exam)
+            except Failed as failure:
+                if not name or ("out of memory" in failure.message and not self.machine.turns.is_staying_alone):
+                    raise
+                exams.pop(name).session.close()
+                verb = "fails the check" if failure.status is Status.INCORRECT else "failed"
+                self.dropped[name] = f"{verb}: {shorten(failure.message.replace('the candidate', 'it'), 400)}"
+
+    def baseline_names(self) -> list[str]:
+        """Graphs exist only on a GPU, and gain nothing where copying the inputs takes milliseconds."""
+        names = list(self.rules.baselines)
+        if self.rules.precision in ("fp16", "bf16"):
+            names += [f"{name}-autocast" for name in ("eager", "compile") if name in names]
+        useful = self.problem.device.type == "cuda" and not self.problem.large
+        return [name for name in names if useful or "graph" not in name] or ["eager"]
+
+    def start_baselines(self, names: Sequence[str]) -> dict[str, Exam]:
+        exams = {name: self.start(replace(self.subject(), baseline=name)) for name in names}
+        self._each(exams, self.finish_loading)
+        # A graph is captured on the second or third call, which the checks cover.
+        self._each(exams, lambda exam: exam.check(1))
+        return exams
+
+    def time(self, exams: dict[str, Exam], effort: Effort, source: str = "") -> dict[str, Timing]:
+        """All latencies come first, since recording a profile slows a process for good."""
+        with self.machine.turns.alone():
+            for _ in range(effort.rounds):
+                self._each(exams, lambda exam: exam.sample_latency(effort.latency))
+            self._each(exams, lambda exam: exam.sample_profile(effort.profile))
+        return {name: exam.timing("" if name else source) for name, exam in exams.items()}
+
+    def baselines(self, names: Sequence[str], timings: Mapping[str, Timing]) -> tuple[Baseline, ...]:
+        return tuple(Baseline(name=name, timing=timings.get(name), note=self.dropped.get(name, "")) for name in names)

@@ -1,0 +1,203 @@
+"""Whether a tensor is the truth, give or take honest rounding.
+
+An element's error is |value - truth| / (scale + |truth|), where the scale is the root mean square of the truth.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from warpsmith.records import Precision
+
+FLOORS = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-3, torch.bfloat16: 8e-3}
+WIDENED: dict[Precision, float] = {"default": 0.0, "tf32": 5e-3, "fp16": 5e-3, "bf16": 4e-2}
+# A candidate may be this many times less exact than the reference, where that is more than the floor.
+MULTIPLE = 3.0
+# A reference that is further off than this has fallen on the other side of a step; that is not rounding.
+UNSTABLE = 0.1
+# The share of elements, and always one, that may sit on such a step.
+UNSTABLE_SHARE = 1e-3
+CHUNK = 1 << 24
+# Fewer elements than this may all be small by chance, so their scale is taken from other draws too.
+FEW = 256
+
+Index = tuple[int | slice, ...]
+
+
+def floor_of(dtype: torch.dtype, precision: Precision = "default") -> float:
+    if not (dtype.is_floating_point or dtype.is_complex):
+        return 0.0
+    real = dtype.to_real()
+    return max(FLOORS.get(real, torch.finfo(real).eps), WIDENED[precision])
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The truth's scale, and the reference's own largest error outside the `unstable` share of elements."""
+
+    scale: float = 0.0
+    error: float = 0.0
+    unstable: float = 0.0
+
+    def pooled(self, other: "Calibration") -> "Calibration":
+        return Calibration(
+            max(self.scale, other.scale), max(self.error, other.error), max(self.unstable, other.unstable)
+        )
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    count: int
+    not_finite: int
+    low: tuple[int, ...]
+    high: tuple[int, ...]
+    worst: tuple[int, ...]
+    error: float
+    got: complex
+    wanted: complex
+
+
+@dataclass(frozen=True)
+class Comparison:
+    error: float
+    tolerance: float
+    failed: bool = False
+    mismatch: Mismatch | None = None
+
+
+def chunks(shape: Sequence[int]) -> Iterator[Index]:
+    """Indices that cover a tensor in pieces of at most CHUNK elements and keep its number of dimensions."""
+    inner = next(axis for axis in range(len(shape) + 1) if math.prod(shape[axis:]) <= CHUNK)
+    if inner == 0:
+        yield ()
+        return
+    step = CHUNK // math.prod(shape[inner:])
+    for outer in itertools.product(*map(range, shape[: inner - 1])):
+        for start in range(0, shape[inner - 1], step):
+            yield (*(slice(at, at + 1) for at in outer), slice(start, start + step))
+
+
+def _wide(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+def scale_of(truth: torch.Tensor) -> float:
+    """The root mean square of the finite elements, leaving out a mask's fill value such as -1e9."""
+
+    def measure(below: float | None) -> tuple[float, float]:
+        parts = []
+        for index in chunks(truth.shape):
+            piece = _wide(truth[index])
+            piece = piece if below is None else piece.where(piece.abs() < below, 0)
+            parts += [torch.linalg.vector_norm(piece), torch.linalg.vector_norm(piece, math.inf)]
+        values = torch.stack(parts).tolist()
+        return math.hypot(*values[::2]) / math.sqrt(truth.numel()), max(values[1::2])
+
+    rms, top = measure(None)
+    if not math.isfinite(rms):
+        rms, top = measure(1e150)
+    if top >= 1e4:
+        rest_rms, rest_top = measure(top * 0.999)
+        if 0 < rest_top < top / 1e3:
+            return rest_rms
+    return rms
+
+
+def _errors(value: torch.Tensor, truth: torch.Tensor, scale: float) -> torch.Tensor:
+    """NaN wherever either side is not finite."""
+    truth = _wide(truth)
+    return (truth - (value if value.itemsize > 1 else _wide(value))).abs().div_(truth.abs().add_(scale))
+
+
+def _distance(value: torch.Tensor, truth: torch.Tensor, scale: float) -> torch.Tensor:
+    """Like `_errors`, but zero where NaNs or infinities agree, and infinite where they or two integers differ."""
+    if not (value.is_floating_point() or value.is_complex()):
+        raw = value.view(torch.uint8) if value.dtype == torch.bool else value
+        return torch.where(raw == truth.to(raw.dtype), 0.0, math.inf)
+    value, truth = _wide(value), _wide(truth)
+    same = (value == truth) | (value.isnan() & truth.isnan())
+    return _errors(value, truth, scale).nan_to_num_(math.inf, math.inf).masked_fill_(same, 0)
+
+
+def _scale(truth: torch.Tensor, dtype: torch.dtype, prior: Calibration) -> float:
+    if not floor_of(dtype):
+        return 0.0
+    return max(scale_of(truth), prior.scale if truth.numel() < FEW else 0.0, torch.finfo(dtype).tiny)
+
+
+def calibrate(reference: torch.Tensor, truth: torch.Tensor, prior: Calibration | None = None) -> Calibration:
+    if truth.numel() == 0:
+        return Calibration()
+    scale, error, unstable = _scale(truth, reference.dtype, prior or Calibration()), 0.0, 0
+    for index in chunks(truth.shape):
+        distance = _distance(reference[index], truth[index], scale)
+        off = distance > UNSTABLE
+        error, unstable = max(error, distance.masked_fill_(off, 0).max().item()), unstable + int(off.sum())
+    return Calibration(scale, error, unstable / truth.numel())
+
+
+def compare(
+    value: torch.Tensor,
+    truth: torch.Tensor,
+    floor: float,
+    prior: Calibration,
+    reference: Callable[[], torch.Tensor],
+    neighbours: Callable[[float], Iterable[torch.Tensor]] = lambda step: (),
+    *,
+    locate: bool = True,
+) -> Comparison:
+    """Compare every element. The two functions are called only if the cheap test fails.
+
+    `reference` gives PyTorch's own result. `neighbours` gives the truth for inputs moved by a relative step: where it
+    jumps, as an argmax does between two nearly equal sums, either side of the jump is right.
+    """
+    tolerance = floor and max(floor, MULTIPLE * prior.error)
+    if truth.numel() == 0:
+        return Comparison(0.0, tolerance)
+    scale = _scale(truth, value.dtype, prior)
+    measure = _errors if floor else _distance
+    error = torch.stack([measure(value[at], truth[at], scale).max() for at in chunks(truth.shape)]).max().item()
+    if error <= tolerance:
+        return Comparison(error, tolerance)
+
+    own = reference()
+    if own.shape != truth.shape:
+        own = truth
+    tolerance = floor and max(tolerance, MULTIPLE * calibrate(own, truth, prior).error)
+    wrong, error = torch.empty_like(truth, dtype=torch.bool), 0.0
+    for at in chunks(truth.shape):
+        distance = _distance(value[at], truth[at], scale)
+        wrong[at] = (distance > tolerance) & (_distance(value[at], own[at], scale) > floor)
+        error = max(error, distance.masked_fill_(distance > tolerance, 0).max().item())
+    count = sum(int(wrong[at].sum()) for at in chunks(truth.shape))
+    if 0 < count <= max(1, UNSTABLE_SHARE * truth.numel()):
+        left = torch.ones(count, dtype=torch.bool, device=truth.device)
+        for neighbour in neighbours(max(floor or FLOORS[torch.float32], tolerance) / 8):
+            if neighbour.shape == truth.shape:
+                left &= _distance(value[wrong], neighbour[wrong], scale) > tolerance
+        wrong[wrong.clone()] = left
+        count = int(left.sum())
+    return Comparison(error, tolerance, count > 0, _locate(value, truth, wrong, scale) if count and locate else None)
+
+
+def _locate(value: torch.Tensor, truth: torch.Tensor, wrong: torch.Tensor, scale: float) -> Mismatch:
+    count = not_finite = 0
+    corners: list[list[int]] = []
+    worst: tuple[float, tuple[int, ...]] = (-1.0, ())
+    for at in chunks(truth.shape):
+        mask = wrong[at]
+        places = mask.nonzero()
+        if not len(places):
+            continue
+        origin = [part.start for part in at if isinstance(part, slice)]
+        places += places.new_tensor(origin + [0] * (truth.dim() - len(origin)))
+        distance = _distance(value[at][mask], truth[at][mask], scale)
+        count, not_finite = count + len(places), not_finite + int((~_wide(value[at][mask]).isfinite()).sum())
+        corners += [places.min(0).values.tolist(), places.max(0).values.tolist()]
+        worst = max(worst, (distance.max().item(), tuple(places[distance.argmax()].tolist())), key=lambda pair: pair[0])
+    axes, place = list(zip(*corners, strict=True)), worst[1]
+    low, high = tuple(map(min, axes)), tuple(map(max, axes))
+    return Mismatch(count, not_finite, low, high, place, worst[0], value[place].item(), truth[place].item())

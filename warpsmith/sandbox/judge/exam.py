@@ -1,0 +1,249 @@
+"""Calls of one worker's model. There is one kind: every call, timed or not, gets new inputs and is checked."""
+
+import itertools
+import random
+import statistics
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from pydantic import ValidationError
+
+from warpsmith.errors import InfraError
+from warpsmith.records import Activity, Evidence, Precision, Status, Timing
+from warpsmith.sandbox.judge import measure
+from warpsmith.sandbox.judge.mailbox import Report
+from warpsmith.sandbox.judge.outputs import describe_mismatch, match_form, read_outputs
+from warpsmith.sandbox.judge.problem import Problem, Trial, compare_piece, draw
+from warpsmith.sandbox.judge.reference import Inputs
+from warpsmith.sandbox.judge.session import Failed, Session
+from warpsmith.sandbox.judge.variations import secret_seed
+from warpsmith.sandbox.runtime import Arena, flat, lay_out
+from warpsmith.sandbox.worker.commands import Call, Disable, PeakMemory
+
+# Bytes that read as NaN or as huge in every float type, and as two different integers.
+POISONS = (0xFF, 0x7F)
+# An ordinary number in every float type: a NaN would change `result + 0 * garbage`, and so seem to matter.
+FINITE_GARBAGE = 0x3F
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How many calls to make for one clock: as many as fit in `seconds`, between `least` and `most`."""
+
+    least: int
+    most: int
+    seconds: float
+
+
+def fingerprint(tensor: torch.Tensor) -> torch.Tensor:
+    """Sums of the tensor's bits along both axes of a grid, which take no memory and notice reordering too."""
+    raw = flat(tensor).view(torch.uint8)
+    whole = len(raw) - len(raw) % (8 << 12)
+    grid = raw[:whole].view(torch.int64).view(-1, 1 << 12)
+    return torch.cat([grid.sum(0), grid.sum(1), raw[whole:].long()])
+
+
+class Exam:
+    """A `trusted` worker runs a baseline, which may reuse its output memory as a CUDA graph does."""
+
+    def __init__(
+        self, problem: Problem, session: Session, arenas: tuple[Arena, Arena], precision: Precision, *, trusted: bool
+    ) -> None:
+        self.problem, self.session, self._precision, self._trusted = problem, session, precision, trusted
+        self._inputs, self._outputs = arenas
+        self._reference = problem.reference.fresh()
+        self._on_gpu = problem.device.type == "cuda"
+        self.homeless: list[str] = []
+        self._calls, self._error, self._tolerance = 0, 0.0, 0.0
+        self._round_seconds: list[float] = []
+        self._latencies: list[float] = []
+        self._profiled: list[Report] = []
+        self._peak_bytes: int | None = None
+        self._timed = self._telling_trials()
+
+    def _telling_trials(self) -> Iterator[Trial]:
+        trials = [trial for trial in self.problem.trials if trial.telling]
+        while True:
+            yield from random.SystemRandom().sample(trials, len(trials))
+
+    def _sync(self) -> None:
+        if self._on_gpu:
+            torch.cuda.synchronize()
+
+    def call(
+        self,
+        trial: Trial,
+        *,
+        profile: bool = False,
+        hold: bool = False,
+        scrub: int = 0,
+        stream: Literal["default", "side"] | None = None,
+    ) -> Report:
+        """One call, or Failed."""
+        began, problem, session = time.perf_counter(), self.problem, self.session
+        drawn = draw(problem.module, problem.device)
+        session.send(Call(lay_out(drawn.leaves), drawn.structure, scrub, stream))
+        session.wait_turn()
+
+        shared = Inputs(self._inputs.write(drawn.leaves), drawn.structure)
+        del drawn
+        trial.variation.apply(shared.leaves)
+        original = shared if problem.large and not self._reference.changed else shared.cloned()
+        summary = fingerprint if problem.large else lambda tensor: flat(tensor).view(torch.uint8)
+        before = {at: summary(x) for at, x in original.tensors.items() if at not in self._reference.changed}
+        if problem.large and self._on_gpu:
+            torch.cuda.empty_cache()
+        self._sync()
+        seed, self._calls = secret_seed(), self._calls + 1
+        keeps_output = any(form.is_kept for form in problem.expected.values())
+        session.mailbox.order(seed, profile=profile, poison=0 if keeps_output else POISONS[self._calls % 2], hold=hold)
+        session.pass_turn()
+        session.wait_turn()
+
+        try:
+            report = session.mailbox.report()
+        except ValidationError:
+            raise Failed(
+                Status.RUNTIME_ERROR, "the call returned more outputs or launched more kernels than fit"
+            ) from None
+        try:
+            for index, was in before.items():
+                if not torch.equal(was, summary(shared.leaves[index])):
+                    name = problem.input_names[index]
+                    raise Failed(Status.REJECTED, f"the candidate changed its input {name}; the reference does not")
+            self._check(report, trial, shared, original, seed, as_returned=stream is None)
+        finally:
+            self._sync()
+            session.pass_turn()
+        if problem.large and self._on_gpu:
+            session.wait_done()
+        self._round_seconds.append(time.perf_counter() - began)
+        return report
+
+    def _check(
+        self, report: Report, trial: Trial, shared: Inputs, original: Inputs, seed: int, *, as_returned: bool
+    ) -> None:
+        reference, expected = self._reference, self.problem.expected
+        returned = read_outputs(report, expected, self._outputs, as_returned=as_returned)
+        returned |= {name: shared.leaves[index] for index, name in reference.changed.items()}
+        total = len(original.leaves[reference.batched[0]]) if reference.rows else None
+        for piece in reference.pieces(original, seed):
+            outputs = match_form(returned, piece.truth, expected, total)
+            if piece.rows:
+                outputs = {path: value[piece.rows] for path, value in outputs.items()}
+            for path, comparison in compare_piece(outputs, piece, trial.priors, self._precision):
+                if comparison.failed:
+                    shape = torch.as_tensor(outputs[path]).shape
+                    detail = describe_mismatch(path, comparison, shape, piece.rows and piece.rows.start)
+                    context = f"On call {self._calls}, with {trial.variation.description}"
+                    raise Failed(Status.INCORRECT, f"{context}, {detail}")
+                if comparison.error * self._tolerance >= self._error * comparison.tolerance and comparison.tolerance:
+                    self._error, self._tolerance = comparison.error, comparison.tolerance
+
+    def check(self, passes: int) -> None:
+        """Every variation, with free memory poisoned. The first output is held on to during the second call."""
+        problem = self.problem
+        trials = problem.trials * passes + problem.trials[:1] * max(0, 3 - len(problem.trials) * passes)
+        hold = not (self._trusted or problem.large)
+        first = self.call(trials[0], hold=hold, scrub=POISONS[0])
+        self._round_seconds.clear()
+        for number, trial in enumerate(trials[1:]):
+            report = self.call(trial, scrub=POISONS[number % 2])
+            for old, new in zip(first.leaves, report.leaves, strict=True) if hold and number == 0 else ():
+                if (
+                    new.address
+                    and old.address == new.address
+                    and not (new.is_input or problem.expected[new.path].is_kept)
+                ):
+                    raise Failed(
+                        Status.REJECTED,
+                        f"{new.path} is in the same memory at every call, so a call overwrites what the last one "
+                        "returned; allocate it in forward()",
+                    )
+
+    def check_stream(self, stream: Literal["default", "side"]) -> None:
+        advice = {
+            "default": "work on another stream must wait for the current stream, and the current stream for it",
+            "side": "all kernels, copies and memsets must go to the current stream",
+        }
+        try:
+            for _ in range(2):  # the first may wait for memory or for a module to load, and so hide a race
+                self.call(next(self._timed), scrub=POISONS[0], stream=stream)
+        except Failed as failure:
+            if failure.status is not Status.INCORRECT:
+                raise
+            raise Failed(
+                Status.REJECTED, f"right only if the whole GPU is idle before and after: {advice[stream]}"
+            ) from None
+
+    def _count(self, budget: Budget) -> int:
+        return max(budget.least, min(budget.most, int(budget.seconds / min(self._round_seconds))))
+
+    def _peak(self) -> int | None:
+        self.session.send(PeakMemory())
+        return self.session.wait_done().peak_bytes
+
+    def sample_latency(self, budget: Budget) -> None:
+        if self._on_gpu:
+            self._peak()
+        for trial in itertools.islice(self._timed, self._count(budget)):
+            self._latencies.append(self.call(trial).nanoseconds / 1000)
+        if self._on_gpu:
+            self._peak_bytes = self._peak()
+
+    def sample_profile(self, budget: Budget) -> None:
+        count = self._count(budget) if self._on_gpu else budget.least
+        self._profiled += [self.call(trial, profile=True) for trial in itertools.islice(self._timed, count)]
+
+    def timing(self, source: str) -> Timing:
+        latency = measure.interval(self._latencies)
+        profile = measure.profile([report.events for report in self._profiled], source)
+        if not self._on_gpu:
+            own = [(r.nanoseconds - sum(event.end - event.start for event in r.events)) / 1000 for r in self._profiled]
+            rest = Activity(kind="op", name=measure.OWN_CPU_CODE, count=1, us=statistics.median(own), own=True)
+            return Timing(latency=latency, device=latency, profile=(*profile, rest) if source else profile)
+        device = measure.interval([measure.busy_us(report.events) for report in self._profiled])
+        if device.low > 1.5 * latency.high + 10:
+            raise Failed(Status.REJECTED, "the GPU works for longer than the call takes: work goes on after it returns")
+        if (
+            not device.median
+            and not self._trusted
+            and any(event.kind == "kernel" for r in self._profiled for event in r.events)
+        ):
+            raise InfraError("CUPTI reported kernels without times")
+        return Timing(latency=latency, device=device, profile=profile, peak_bytes=self._peak_bytes)
+
+    def evidence(self) -> Evidence:
+        facts = self.problem.facts
+        return Evidence(
+            calls=self._calls,
+            variations=facts.variations,
+            truth=facts.truth,
+            error=self._error,
+            tolerance=self._tolerance,
+        )
+
+    def own_kernels_matter(self, weights: Mapping[str, Any]) -> bool:
+        """With its kernels switched off, does the candidate fail in any way? This uses the worker up."""
+        try:
+            self.session.send(Disable())
+            self.session.wait_done()
+            for trial in self.problem.trials:
+                self.call(trial, scrub=FINITE_GARBAGE)
+            if any(event.kind == "graph" for report in self._profiled for event in report.events):
+                # A CUDA graph still holds the kernels that it captured, so have it captured again.
+                self._inputs.write(list(weights.values()))
+                self._sync()
+                self._reference = self.problem.reference.fresh()
+                self.session.send(Disable(dict(zip(weights, lay_out(list(weights.values())), strict=True))))
+                self.session.wait_done()
+                for trial in self.problem.trials:
+                    self.call(trial, scrub=FINITE_GARBAGE)
+        except Failed as failure:
+            if failure.status is Status.TIMEOUT:
+                raise
+            return True
+        return False

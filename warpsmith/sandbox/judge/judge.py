@@ -1,0 +1,229 @@
+"""From a request to a verdict."""
+
+import contextlib
+import platform
+import signal
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+from pydantic import TypeAdapter
+
+from warpsmith.errors import InfraError
+from warpsmith.records import Baseline, Certificate, Check, Status, TaskReport, Timing, Verdict
+from warpsmith.sandbox.judge import sanitize
+from warpsmith.sandbox.judge.bench import CERTIFY, SEARCH, Bench, Effort, Machine
+from warpsmith.sandbox.judge.environment import describe_environment
+from warpsmith.sandbox.judge.exam import Exam
+from warpsmith.sandbox.judge.probe import TASK_FILE, Probe, total_bytes
+from warpsmith.sandbox.judge.problem import Problem
+from warpsmith.sandbox.judge.reference import InvalidTask
+from warpsmith.sandbox.judge.requests import Certify, Describe, Evaluate, Request, Stage
+from warpsmith.sandbox.judge.session import Failed
+from warpsmith.tasks.loading import explain
+from warpsmith.text import digest
+
+PROBE_SECONDS = 600
+BASELINES_LAST_SECONDS = 24 * 3600
+_KEPT_PROBLEMS, _KEPT_WEIGHT_BYTES = 8, 64 << 20
+_BASELINES = TypeAdapter(tuple[Baseline, ...])
+_NO_OWN_KERNEL = (
+    "the output is still right with the candidate's own kernels switched off, so PyTorch does all the work; "
+    "a kernel of its own must compute part of the result"
+)
+
+
+class Judge:
+    def __init__(self, machine: Machine, tell: Callable[[Stage], None]) -> None:
+        self._machine, self._tell = machine, tell
+        self._device = torch.device(machine.setup.device.kind)
+        self._environment = describe_environment(machine.setup)
+        self._problems: OrderedDict[tuple[str, str], Problem] = OrderedDict()
+        self._cleanup = contextlib.ExitStack()
+
+    def answer(self, request: Request) -> TaskReport | Verdict | Certificate:
+        """May raise NeedsBuild. Call `tidy` afterwards in any case."""
+        try:
+            try:
+                return self._answer(request)
+            except (torch.OutOfMemoryError, Failed, RuntimeError) as error:
+                if "out of memory" not in str(error) or self._machine.turns.is_staying_alone:
+                    raise
+            self.tidy()  # the memory may have been another judge's
+            self._machine.turns.stay_alone()
+            return self._answer(request)
+        except Failed as failure:
+            verdict = self._verdict(request, failure.status, failure.message)
+        except InvalidTask as error:
+            verdict = self._verdict(request, Status.INVALID_TASK, str(error))
+        except (InfraError, OSError, torch.OutOfMemoryError) as error:
+            verdict = self._verdict(request, Status.INFRA_ERROR, str(error)[:600])
+        if isinstance(request, Describe):
+            return TaskReport(environment=self._environment, refusal=verdict)
+        return Certificate(source=request.source, verdict=verdict) if isinstance(request, Certify) else verdict
+
+    def tidy(self) -> None:
+        self._cleanup.close()
+        if self._device.type == "cuda" and torch.cuda.memory_reserved() > 1 << 29:
+            torch.cuda.empty_cache()
+        self._machine.turns.leave()
+
+    def _answer(self, request: Request) -> TaskReport | Verdict | Certificate:
+        self._machine.turns.share()
+        problem = self._problem(request)
+        bench = Bench(self._machine, problem, request.rules, self._cleanup)
+        if isinstance(request, Describe):
+            baselines = self._baselines(bench) if request.with_baselines else ()
+            return TaskReport(environment=self._environment, facts=problem.facts, baselines=baselines)
+        assert isinstance(request, Evaluate)
+        exam = bench.start(bench.subject(request.source, request.builds))
+        with self._explaining(exam, request):
+            bench.finish_loading(exam)
+            if isinstance(request, Certify):
+                return self._certify(bench, exam, request)
+            self._check(exam, SEARCH)
+            timing = bench.time({"": exam}, SEARCH, request.source)[""]
+            verdict = self._conclude(exam, request, timing)
+        return verdict.model_copy(update={"baselines": self._baselines(bench, exam)})
+
+    def _verdict(self, request: Request, status: Status, message: str, **fields: object) -> Verdict:
+        known = {"status": status, "message": message, "rules": request.rules, "environment": self._environment}
+        return Verdict.model_validate(known | fields)
+
+    def _problem(self, request: Request) -> Problem:
+        key = request.task.hash, request.rules.precision
+        if key in self._problems and not isinstance(request, Certify):
+            self._problems.move_to_end(key)
+            return self._problems[key]
+        setup, turns = self._machine.setup, self._machine.turns
+
+        def on_large() -> None:
+            signal.alarm(0)
+            turns.stay_alone()
+            signal.alarm(PROBE_SECONDS)
+
+        def stage(variation: str) -> None:
+            self._tell(Stage(variation))
+
+        gpu = self._environment.gpu
+        memory = setup.memory or (gpu.memory_bytes if gpu else setup.jail.memory)
+        stage("plain")
+        signal.alarm(PROBE_SECONDS)  # its default action ends this process, even inside a kernel that hangs
+        try:
+            problem = Probe(
+                request.task, self._device, request.rules.precision, memory, request.skip, stage, on_large
+            ).run()
+        except (InvalidTask, torch.OutOfMemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            if self._device.type == "cuda":
+                torch.cuda.synchronize()  # raises, and ends this process, if the task has ruined the context
+            raise InvalidTask(explain(error, TASK_FILE)) from None
+        finally:
+            signal.alarm(0)
+        stage("")
+        if not problem.large and total_bytes(problem.weights.values()) < _KEPT_WEIGHT_BYTES:
+            self._problems[key] = problem
+            if len(self._problems) > _KEPT_PROBLEMS:
+                self._problems.popitem(last=False)
+        return problem
+
+    def _baselines(self, bench: Bench, finished: Exam | None = None) -> tuple[Baseline, ...]:
+        """From the cache, which keeps them by task, GPU and software for a day at most."""
+        setup, names = self._machine.setup, bench.baseline_names()
+        day = int(time.time() // BASELINES_LAST_SECONDS)
+        place = platform.node(), setup.device.identity, self._environment, setup.runtime.parent.name, setup.memory
+        name = f"baselines-{digest(bench.problem.task.hash, names, bench.rules.precision, place, day)}"
+
+        def measure(entry: Path) -> None:
+            self._machine.turns.share()
+            exams = bench.start_baselines(names)
+            baselines = bench.baselines(names, bench.time(exams, SEARCH))
+            (entry / "baselines.json").write_bytes(_BASELINES.dump_json(baselines))
+
+        if not (entry := setup.cache.find(name)):
+            if finished:
+                finished.session.close()
+            if self._machine.turns.is_staying_alone:
+                # Another judge may hold this entry's lock and be waiting for the device, so we must not wait for it.
+                entry = setup.cache.get(name, measure, wait=False)
+            else:
+                self._machine.turns.leave()
+                entry = setup.cache.get(name, measure)
+        return _BASELINES.validate_json((entry / "baselines.json").read_bytes())
+
+    def _check(self, exam: Exam, effort: Effort) -> None:
+        exam.check(1 if exam.problem.large else effort.passes)
+        if self._device.type == "cuda" and not exam.problem.large:
+            exam.check_stream("default")
+
+    def _conclude(self, exam: Exam, request: Evaluate, timing: Timing) -> Verdict:
+        evidence, notes = exam.evidence(), []
+        failed = [key for key in exam.session.loads if key in request.builds and request.builds[key].error]
+        if request.rules.allow_torch_only:
+            if failed and len(failed) == len(exam.session.loads):
+                raise Failed(Status.REJECTED, "it fell back to PyTorch")
+        elif not exam.own_kernels_matter(exam.problem.weights):
+            raise Failed(Status.REJECTED, _NO_OWN_KERNEL)
+        if failed:
+            notes.append("one of its extensions failed to build, and it went on without")
+        if exam.homeless:
+            notes.append(f"it has no place for the reference's {_some(exam.homeless)}")
+        return self._verdict(request, Status.CORRECT, "", timing=timing, evidence=evidence, notes=notes)
+
+    def _certify(self, bench: Bench, exam: Exam, request: Certify) -> Certificate:
+        self._check(exam, CERTIFY)
+        names = bench.baseline_names()
+        exams = bench.start_baselines(names)
+        timings = bench.time({"": exam, **exams}, CERTIFY, request.source)
+        for baseline in exams.values():
+            baseline.session.close()
+        checks = [Check(name="stock build, in a new process", result="passed"), self._side_stream(exam)]
+        verdict = self._conclude(exam, request, timings[""])
+        verdict = verdict.model_copy(update={"baselines": bench.baselines(names, timings)})
+        self._cleanup.close()
+        own = sorted({row.name for row in timings[""].profile if row.own})
+        subject = bench.subject(request.source, request.builds)
+        with ThreadPoolExecutor(1 if exam.problem.large else None) as threads:
+            checks += threads.map(lambda tool: sanitize.sanitize(self._machine, subject, tool, own), sanitize.TOOLS)
+        return Certificate(source=request.source, verdict=verdict, checks=tuple(checks))
+
+    def _side_stream(self, exam: Exam) -> Check:
+        name = "non-default stream"
+        if self._device.type != "cuda":
+            return Check(name=name, result="not run", detail="it needs a GPU")
+        problem, gpu = exam.problem, self._environment.gpu
+        if gpu and 4 * (problem.input_bytes + problem.output_bytes) > (self._machine.setup.memory or gpu.memory_bytes):
+            return Check(name=name, result="not run", detail="there is no memory for a second copy of the inputs")
+        exam.check_stream("side")
+        return Check(name=name, result="passed")
+
+    @contextlib.contextmanager
+    def _explaining(self, exam: Exam, request: Evaluate) -> Iterator[None]:
+        """Put a failure down to its first cause, and stop the worker whatever happens."""
+        try:
+            yield
+        except Failed as failure:
+            last = request.builds.get(exam.session.loads[-1]) if exam.session.loads else None
+            if last and last.error:
+                raise Failed(Status.COMPILE_ERROR, last.error) from None
+            if failure.status is Status.INCORRECT and exam.homeless:
+                cause = (
+                    f"ModelNew has no parameter or buffer with the name and shape of the reference's "
+                    f"{_some(exam.homeless)}. Weights arrive by load_state_dict, so renamed ones keep their own values."
+                )
+                raise Failed(failure.status, f"{cause}\n{failure.message}") from None
+            raise
+        except (RuntimeError, ValueError, IndexError, AssertionError) as error:
+            if isinstance(error, torch.OutOfMemoryError) or "CUDA error" in str(error):
+                raise
+            raise InvalidTask(f"the reference failed on a later call: {explain(error, TASK_FILE)}") from error
+        finally:
+            exam.session.kill()
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(name[:80] for name in names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")

@@ -1,0 +1,74 @@
+"""The memory through which the judge and a worker's native harness take turns."""
+
+import mmap
+import os
+import struct
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel
+
+# As `Mailbox` in native/harness.cpp: worker_step, judge_step, then the orders for a call, then the report's length.
+_SIZE = 4 << 20
+_WORD = struct.Struct("Q")
+_ORDERS = struct.Struct("4Q")
+_JUDGE_STEP, _ORDERS_AT, _LENGTH, _REPORT = 8, 16, 48, 56
+
+
+class Leaf(BaseModel):
+    """One output. A tensor's bytes lie at `offset` in the output arena; `address` is where the worker had them."""
+
+    path: str
+    kind: Literal["tensor", "constant", "lazy", "oversized"]
+    text: str
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    stride: tuple[int, ...] = ()
+    on_gpu: bool = False
+    offset: int = 0
+    address: int = 0
+    is_input: bool = False
+
+
+class Event(NamedTuple):
+    kind: Literal["kernel", "copy", "memset", "sync", "op", "graph"]
+    name: str
+    symbol: str
+    start: int
+    end: int
+    blocks: int
+    threads: int
+    registers: int
+    shared_bytes: int
+    local_bytes: int
+
+
+class Report(BaseModel):
+    nanoseconds: int
+    leaves: list[Leaf]
+    events: list[Event]
+
+
+class Mailbox:
+    def __init__(self) -> None:
+        self.descriptor = os.memfd_create("warpsmith-mailbox")
+        os.ftruncate(self.descriptor, _SIZE)
+        self._memory = mmap.mmap(self.descriptor, _SIZE)
+        self._step = 0
+
+    def is_our_turn(self) -> bool:
+        return bool(_WORD.unpack_from(self._memory)[0] == self._step + 1)
+
+    def pass_turn(self) -> None:
+        self._step += 1
+        _WORD.pack_into(self._memory, _JUDGE_STEP, self._step)
+
+    def order(self, seed: int, *, profile: bool, poison: int, hold: bool) -> None:
+        _ORDERS.pack_into(self._memory, _ORDERS_AT, seed, profile, poison, hold)
+
+    def report(self) -> Report:
+        length = _WORD.unpack_from(self._memory, _LENGTH)[0]
+        return Report.model_validate_json(self._memory[_REPORT : _REPORT + length].decode(errors="replace"))
+
+    def close(self) -> None:
+        self._memory.close()
+        os.close(self.descriptor)

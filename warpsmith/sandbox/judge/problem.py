@@ -1,0 +1,79 @@
+"""A task that has been probed: how to draw its inputs, and what counts as a right answer to them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from warpsmith.records import Facts, Precision, Task
+from warpsmith.sandbox.judge.compare import Calibration, Comparison, compare, floor_of
+from warpsmith.sandbox.judge.reference import Inputs, Outputs, Piece, Reference
+from warpsmith.sandbox.judge.variations import Variation, secret_seed
+from warpsmith.tasks import loading
+
+
+def draw(module: ModuleType, device: torch.device) -> Inputs:
+    loading.seed_all(secret_seed(), device)
+    return Inputs(*pytree.tree_flatten(loading.draw_inputs(module, device)))
+
+
+def as_tensor(value: Any, *, exact: bool = False) -> torch.Tensor | None:
+    """A Python float is compared like a float32 tensor. Other constants must be equal."""
+    if isinstance(value, float):
+        return torch.tensor(value, dtype=torch.float64 if exact else torch.float32)
+    return value if isinstance(value, torch.Tensor) else None
+
+
+def compare_piece(
+    outputs: Outputs, piece: Piece, priors: Mapping[str, Calibration], precision: Precision, *, locate: bool = True
+) -> Iterator[tuple[str, Comparison]]:
+    """Compare the numeric outputs, which must already have the piece's shapes."""
+    for name, wanted in piece.truth.items():
+        value, truth = as_tensor(outputs[name]), as_tensor(wanted, exact=True)
+        if value is not None and truth is not None:
+            floor, prior = floor_of(value.dtype, precision), priors.get(name, Calibration())
+            own, near = partial(piece.own, name), partial(piece.neighbours, name)
+            yield name, compare(value.to(truth.device), truth, floor, prior, own, near, locate=locate)
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The form of one of the reference's outputs. `dtype` is None for a Python value."""
+
+    dtype: torch.dtype | None
+    on_gpu: bool = False
+    contiguous: bool = False
+    is_input: bool = False
+    is_kept: bool = False
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A variation that the reference is sound on. It is `telling` if a wrong answer of the same kind fails it."""
+
+    variation: Variation
+    priors: Mapping[str, Calibration]
+    telling: bool = True
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`large` means that memory is short: one process at a time holds the inputs, and nothing is copied twice."""
+
+    task: Task
+    module: ModuleType
+    device: torch.device
+    reference: Reference
+    weights: Mapping[str, Any]
+    construct_on_device: bool
+    input_names: list[str]
+    expected: Mapping[str, Expected]
+    trials: list[Trial]
+    input_bytes: int
+    output_bytes: int
+    large: bool
+    facts: Facts

@@ -1,0 +1,151 @@
+"""The task's own model, run as PyTorch would and again as exactly as possible."""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from warpsmith.sandbox.judge.variations import multiply_by_value, secret_seed
+from warpsmith.sandbox.runtime import clone
+from warpsmith.tasks import loading
+
+Outputs = dict[str, Any]
+NEIGHBOUR_PAIRS = 4
+
+
+class InvalidTask(Exception):
+    pass
+
+
+def name_outputs(value: Any, path: str = "output") -> Outputs:
+    """The leaves of a result by their paths, spelled as native/harness.cpp spells them."""
+    if isinstance(value, list | tuple | Mapping):
+        items = value.items() if isinstance(value, Mapping) else enumerate(value)
+        return {name: leaf for key, item in items for name, leaf in name_outputs(item, f"{path}[{key!a}]").items()}
+    if isinstance(value, torch.Tensor) and value.layout != torch.strided:
+        raise InvalidTask(f"{path} is a sparse tensor, and only dense ones can be compared")
+    if value is not None and not isinstance(value, torch.Tensor | int | float | str):
+        raise InvalidTask(f"{path} is a {type(value).__name__}; return tensors or numbers, in tuples, lists or dicts")
+    return {path: value}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    leaves: list[Any]
+    structure: Any
+
+    @property
+    def tensors(self) -> dict[int, torch.Tensor]:
+        return {index: leaf for index, leaf in enumerate(self.leaves) if isinstance(leaf, torch.Tensor)}
+
+    def changing(self, changes: Mapping[int, torch.Tensor]) -> "Inputs":
+        return replace(self, leaves=[changes.get(index, leaf) for index, leaf in enumerate(self.leaves)])
+
+    def cloned(self) -> "Inputs":
+        return self.changing({index: clone(tensor) for index, tensor in self.tensors.items()})
+
+
+@contextlib.contextmanager
+def _exactly(dtype: torch.dtype | None) -> Iterator[None]:
+    before = torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision(), torch.get_default_dtype()
+    torch.backends.cudnn.allow_tf32 = False
+    torch.set_float32_matmul_precision("highest")
+    torch.set_default_dtype(dtype or before[2])
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before[0]
+        torch.set_float32_matmul_precision(before[1])
+        torch.set_default_dtype(before[2])
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`exact` is `model` in `dtype`, or with no `dtype` as it is.
+
+    `changed` names the inputs that the model writes to; their final values count as outputs. `rows` is how many rows
+    of the `batched` inputs to take at a time, for a model that is too large to run whole and treats rows apart.
+    """
+
+    model: torch.nn.Module
+    exact: torch.nn.Module
+    device: torch.device
+    dtype: torch.dtype | None = None
+    changed: Mapping[int, str] = field(default_factory=dict)
+    stateful: bool = False
+    batched: tuple[int, ...] = ()
+    rows: int = 0
+
+    def in_precision(self, dtype: torch.dtype | None) -> "Reference":
+        exact = copy.deepcopy(self.model) if dtype or self.stateful else self.model
+        return replace(self, exact=exact.to(dtype) if dtype else exact, dtype=dtype)
+
+    def fresh(self) -> "Reference":
+        """A reference whose state starts where a new candidate's does."""
+        if not self.stateful:
+            return self
+        return replace(self, model=copy.deepcopy(self.model), exact=copy.deepcopy(self.exact))
+
+    def _run(self, model: torch.nn.Module, inputs: Inputs, seed: int, dtype: torch.dtype | None) -> Outputs:
+        copies = {}
+        for index, tensor in inputs.tensors.items():
+            wanted = dtype if dtype and tensor.is_floating_point() else tensor.dtype
+            if wanted != tensor.dtype or index in self.changed:
+                copies[index] = clone(tensor, wanted)
+        leaves = inputs.changing(copies).leaves
+        loading.generator(self.device).manual_seed(seed)
+        outputs = name_outputs(model(*pytree.tree_unflatten(leaves, inputs.structure)))
+        return outputs | {name: leaves[index] for index, name in self.changed.items()}
+
+    def default(self, inputs: Inputs, seed: int) -> Outputs:
+        return self._run(self.model, inputs, seed, None)
+
+    def truth(self, inputs: Inputs, seed: int) -> Outputs:
+        with _exactly(self.dtype):
+            return self._run(self.exact, inputs, seed, self.dtype)
+
+    def pieces(self, inputs: Inputs, seed: int, *, detached: bool = False) -> Iterator["Piece"]:
+        """A `detached` piece has its own copy of its rows, so that the rest of the inputs can be freed."""
+        if not self.rows:
+            yield Piece(self, inputs, seed, None)
+            return
+        for start in range(0, len(inputs.leaves[self.batched[0]]), self.rows):
+            rows = slice(start, start + self.rows)
+            parts = {at: inputs.leaves[at][rows] for at in self.batched}
+            yield Piece(
+                self, inputs.changing({at: x.clone() for at, x in parts.items()} if detached else parts), seed, rows
+            )
+
+
+class Piece:
+    """The right answers for some rows of one draw, or for all of it."""
+
+    def __init__(self, reference: Reference, inputs: Inputs, seed: int, rows: slice | None) -> None:
+        self._reference, self._inputs, self._seed, self.rows = reference, inputs, seed, rows
+        self.truth = reference.truth(inputs, seed)
+        if reference.stateful:
+            _ = self.default  # it must not miss a call
+
+    @cached_property
+    def default(self) -> Outputs:
+        return self._reference.default(self._inputs, self._seed)
+
+    def own(self, name: str) -> torch.Tensor:
+        return torch.as_tensor(self.default[name])
+
+    def neighbours(self, name: str, step: float) -> Iterator[torch.Tensor]:
+        """The truth for inputs that differ from these by about a rounding error."""
+        if self._reference.stateful:
+            return
+        floats = {at: x for at, x in self._inputs.tensors.items() if x.is_floating_point() and x.itemsize > 1}
+        for key in [secret_seed() for _ in range(NEIGHBOUR_PAIRS)]:
+            for move in (step, -step):
+                moved = {at: clone(tensor) for at, tensor in floats.items()}
+                for tensor in moved.values():
+                    multiply_by_value(tensor, 1 + move, 1 - move, key)
+                yield torch.as_tensor(self._reference.truth(self._inputs.changing(moved), self._seed)[name])

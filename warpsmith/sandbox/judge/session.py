@@ -1,0 +1,178 @@
+"""The judge's end of one worker: sending commands, waiting within the limits, and reading its death."""
+
+import contextlib
+import os
+import pickle
+import select
+import signal
+import socket
+import time
+from dataclasses import replace
+from typing import Literal, NoReturn
+
+from pydantic import BaseModel, ValidationError
+
+from warpsmith.errors import InfraError
+from warpsmith.records import Status
+from warpsmith.sandbox.build.spec import Spec
+from warpsmith.sandbox.cache import Cache
+from warpsmith.sandbox.judge import watch
+from warpsmith.sandbox.judge.forkserver import ForkServer, kill_tree
+from warpsmith.sandbox.judge.mailbox import Mailbox
+from warpsmith.sandbox.runtime import Arena
+from warpsmith.sandbox.worker.commands import Start
+from warpsmith.text import MAX_FILE_BYTES, shorten
+
+_WATCH_SECONDS = 0.1
+_FORGERY = "the worker's channel to the judge was written to; a candidate may only return its outputs"
+
+
+class Failed(Exception):
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status, self.message = status, message
+
+
+class NeedsBuild(Exception):
+    """The candidate asked for an extension that reading its source did not reveal."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self.spec = spec
+
+
+class Said(BaseModel):
+    """A message from a worker's Python, which the candidate can write as well. None of it can make a verdict better."""
+
+    kind: Literal["started", "loading", "build", "done", "failed"]
+    key: str = ""
+    spec: Spec | None = None
+    message: str = ""
+    in_compiler: bool = False
+    homeless: list[str] = []
+    peak_bytes: int | None = None
+
+
+class Session:
+    """`timeout` is for all the time that is spent waiting for this worker. `loads` are the specs that it asked for."""
+
+    def __init__(
+        self, forks: ForkServer, cache: Cache, start: Start, inputs: Arena, outputs: Arena, timeout: float
+    ) -> None:
+        self.loads: list[str] = []
+        self._forks, self._timeout, self._spent = forks, timeout, 0.0
+        self._buffer, self._started, self._pid = b"", False, 0
+        self._memory = start.place.memory
+        with contextlib.ExitStack() as stack, contextlib.ExitStack() as theirs:
+            self._folder = stack.enter_context(cache.scratch())
+            self.mailbox = stack.enter_context(contextlib.closing(Mailbox()))
+            self._log = os.memfd_create("warpsmith-output")
+            stack.callback(os.close, self._log)
+            (self._control, control), (self._doorbell, doorbell) = socket.socketpair(), socket.socketpair()
+            for ours, other in ((self._control, control), (self._doorbell, doorbell)):
+                stack.enter_context(ours).settimeout(timeout)
+                theirs.enter_context(other)
+            shared = [self.mailbox.descriptor, inputs.descriptor, outputs.descriptor]
+            self._pid = forks.fork([self._log, control.fileno(), doorbell.fileno(), *shared])
+            stack.callback(self._reap)
+            theirs.close()
+            self.send(replace(start, place=replace(start.place, folder=self._folder)))
+            self._cleanup = stack.pop_all()
+
+    def kill(self) -> None:
+        """Stop the worker at once. `close` then waits for it, which on a GPU takes a while."""
+        if self._pid:
+            kill_tree(self._pid)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _reap(self) -> int:
+        pid, self._pid = self._pid, 0
+        return self._forks.reap(pid) if pid else 0
+
+    def send(self, command: object) -> None:
+        with contextlib.suppress(OSError):  # the next wait finds out why
+            self._control.sendall(pickle.dumps(command))
+
+    def pass_turn(self) -> None:
+        self.mailbox.pass_turn()
+        with contextlib.suppress(OSError):
+            self._doorbell.send(b"\0")
+
+    def wait_done(self) -> Said:
+        said = self._wait()
+        if said is None:
+            raise Failed(Status.REJECTED, _FORGERY)
+        return said
+
+    def wait_turn(self) -> None:
+        if self._wait() is not None or not self.mailbox.is_our_turn():
+            raise Failed(Status.REJECTED, _FORGERY)
+
+    def _wait(self) -> Said | None:
+        """Wait for the worker to say "done", or, with None, for the doorbell."""
+        began = watched = time.monotonic()
+        try:
+            while True:
+                while b"\n" in self._buffer:
+                    line, _, self._buffer = self._buffer.partition(b"\n")
+                    if said := self._hear(line):
+                        return said
+                ready = select.select([self._control, self._doorbell], [], [], _WATCH_SECONDS)[0]
+                problem, now = watch.too_much_output(self._log), time.monotonic()
+                if not problem and now - watched >= _WATCH_SECONDS:
+                    problem, watched = watch.excess(self._pid, self._folder, self._memory), now
+                if problem:
+                    raise Failed(Status.RUNTIME_ERROR, f"the candidate {problem}")
+                if self._control in ready:
+                    self._buffer += self._receive(self._control)
+                    if len(self._buffer) > 16 * MAX_FILE_BYTES:
+                        raise Failed(Status.REJECTED, _FORGERY)
+                elif ready:
+                    self._receive(self._doorbell)
+                    return None
+                if self._spent + now - began > self._timeout:
+                    raise Failed(Status.TIMEOUT, f"the candidate ran for more than {self._timeout:g} s")
+        finally:
+            self._spent += time.monotonic() - began
+
+    def _receive(self, channel: socket.socket) -> bytes:
+        with contextlib.suppress(ConnectionError):
+            if data := channel.recv(1 << 16):
+                return data
+        self._died()
+
+    def _hear(self, line: bytes) -> Said | None:
+        try:
+            said = Said.model_validate_json(line)
+        except ValidationError:
+            raise Failed(Status.REJECTED, _FORGERY) from None
+        if said.kind == "failed":
+            if not self._started or "No space left on device" in said.message:
+                raise InfraError(f"the worker failed: {said.message}")
+            raise Failed(
+                Status.COMPILE_ERROR if said.in_compiler else Status.RUNTIME_ERROR, said.message + self._output()
+            )
+        if said.kind == "build" and said.spec:
+            raise NeedsBuild(said.spec)
+        if said.kind == "loading":
+            self.loads = [*self.loads[-99:], said.key]
+        self._started = True
+        return said if said.kind == "done" else None
+
+    def _output(self) -> str:
+        """The end of what the worker printed, which is where a failed assertion shows."""
+        size = os.fstat(self._log).st_size
+        lines = os.pread(self._log, 2000, max(0, size - 2000)).decode(errors="replace").strip().splitlines()
+        return f"\nits last output:\n{shorten(chr(10).join(lines[-4:]), 600)}" if lines else ""
+
+    def _died(self) -> NoReturn:
+        code = self._reap()
+        how = f"exited with code {code}"
+        if code < 0:
+            how = f"was killed by {signal.strsignal(-code) or 'a signal'} (signal {-code})"
+        if not self._started:
+            raise InfraError(f"the worker {how} before it had loaded anything{self._output()}")
+        cause = ", probably for using too much memory" if code == -signal.SIGKILL else ""
+        raise Failed(Status.RUNTIME_ERROR, f"the process {how}{cause}{self._output()}")

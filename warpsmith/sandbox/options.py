@@ -1,0 +1,20 @@
+"""How a sandbox uses a machine. None of it changes a verdict."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from warpsmith.sandbox.cache import DEFAULT_LIMIT, default_root
+
+
+@dataclass(frozen=True)
+class Options:
+    """Zero leaves a number to the sandbox. `readable` and `hidden` are paths that candidates may and may not read."""
+
+    cache: Path = field(default_factory=default_root)
+    cache_limit: int = DEFAULT_LIMIT
+    build_timeout: float = 600.0
+    memory: int = 0
+    builders: int = 0
+    judges: int = 0
+    readable: tuple[Path, ...] = ()
+    hidden: tuple[Path, ...] = ()

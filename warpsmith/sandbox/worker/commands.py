@@ -1,0 +1,71 @@
+"""What the judge tells a worker. These travel as pickles; what comes back is JSON."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from warpsmith.records import Precision
+from warpsmith.sandbox.build.spec import Built
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A candidate's source with its builds by spec key, or the name of a baseline."""
+
+    task: str
+    source: str = ""
+    builds: Mapping[str, Built] = field(default_factory=dict)
+    baseline: str | None = None
+    precision: Precision = "default"
+    construct_on_device: bool = False
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a worker runs."""
+
+    device: str
+    folder: Path
+    entries: Path
+    runtime: Path
+    readable: list[str]
+    memory: int
+    gpu_fraction: float = 1.0
+
+
+@dataclass(frozen=True)
+class Start:
+    """Confine yourself, map the arenas, and build the model with the weights that lie at `weights`."""
+
+    place: Place
+    subject: Subject
+    input_bytes: int
+    output_bytes: int
+    weights: Mapping[str, Any]
+    frugal: bool
+
+
+@dataclass(frozen=True)
+class Call:
+    """Serve one call on the arguments laid out here.
+
+    `scrub` is a byte to fill free memory with first. `stream` has the inputs arrive late on that stream.
+    """
+
+    leaves: list[Any]
+    structure: Any
+    scrub: int = 0
+    stream: Literal["default", "side"] | None = None
+
+
+@dataclass(frozen=True)
+class Disable:
+    """Switch the candidate's own kernels off. With `weights`, also build the model anew."""
+
+    weights: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class PeakMemory:
+    """Report the most that was allocated since the last time this was asked."""

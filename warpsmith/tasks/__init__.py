@@ -1,0 +1,1 @@
+"""The task format: finding tasks, and running their code."""

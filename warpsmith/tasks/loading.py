@@ -1,0 +1,84 @@
+"""Running a task's or a candidate's code, in the same way in the judge and in a worker."""
+
+import contextlib
+import linecache
+import random
+import sys
+import traceback
+import types
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from warpsmith.tasks import kernelbench_shim
+from warpsmith.text import shorten
+
+# Module-level constants and constructors start from this seed on both sides, so that they agree.
+SHARED_SEED = 0
+
+
+def generator(device: torch.device) -> torch.Generator:
+    return torch.cuda.default_generators[0] if device.type == "cuda" else torch.default_generator
+
+
+def seed_all(seed: int, device: torch.device) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    generator(device).manual_seed(seed)
+
+
+def execute(source: str, path: Path, device: torch.device, base: types.ModuleType | None = None) -> types.ModuleType:
+    """Run a source as the module at `path`, which need not exist, with the names of `base` already defined."""
+    kernelbench_shim.install(device)
+    module = types.ModuleType(f"warpsmith_{path.stem}")
+    vars(module).update(vars(base) if base else {}, __name__=module.__name__, __file__=str(path))
+    sys.modules[module.__name__] = module
+    linecache.cache[str(path)] = (len(source), None, source.splitlines(keepends=True), str(path))
+    seed_all(SHARED_SEED, device)
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def made_on(device: torch.device, make: Callable[[], Any]) -> Any:
+    """Call `make` with tensors created on the device, which for gigabytes is hundreds of times faster."""
+    if device.type != "cpu":
+        with contextlib.suppress(RuntimeError, TypeError), device:  # it may use numpy or a CPU generator
+            return make()
+    return make()
+
+
+def construct(cls: Any, args: Sequence[Any], device: torch.device, *, on_device: bool) -> torch.nn.Module:
+    def make() -> Any:
+        seed_all(SHARED_SEED, device)
+        return cls(*args)
+
+    model = made_on(device, make) if on_device else make()
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"{cls.__name__} must be a subclass of torch.nn.Module")
+    return model.to(device).eval()
+
+
+def init_args(module: types.ModuleType, device: torch.device) -> list[Any]:
+    seed_all(SHARED_SEED, device)
+    args = getattr(module, "get_init_inputs", list)()
+    return list(pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), list(args or ())))
+
+
+def draw_inputs(module: types.ModuleType, device: torch.device) -> list[Any]:
+    args = made_on(device, module.get_inputs)
+    if not isinstance(args, list | tuple):
+        raise TypeError(f"get_inputs() must return a list of arguments, not a {type(args).__name__}")
+    return list(pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().to(device), list(args)))
+
+
+def explain(error: BaseException, path: Path) -> str:
+    """The error, after the last lines of the file at `path` that led to it."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    lines = [f"line {frame.lineno}, in {frame.name}: {shorten(frame.line or '', 160)}" for frame in frames[-3:]]
+    text = str(error).partition("\nCUDA kernel errors might be")[0].partition("\nSearch for `cuda")[0]
+    return "\n".join([*lines, f"{type(error).__name__}: {shorten(text.strip(), 1200)}".removesuffix(": ")])
