@@ -33,8 +33,8 @@ _NEEDS_WIDE = re.compile(r"PYBIND11_MODULE|TORCH_LIBRARY|requires_grad|torch::(t
 _ON_DEMAND = {
     "ATen/cuda/CUDAContextLight.h": r"DeviceProperties|CUDABlas|warp_size|cublas|CUDAContext\.h.*at::cuda::(?!\w*Stream)",
     "ATen/cuda/Exceptions.h": r"AT_CUDA_CHECK|TORCH_CUDABLAS_CHECK",
-    "ATen/TensorUtils.h": r"TensorArg",
-    "ATen/TensorIndexing.h": r"indexing",
+    "cuda_fp16.h": r"half",
+    "cuda_bf16.h": r"bfloat16",
 }
 _UNDECLARED = re.compile(r"'(\w+)' (?:was not declared|has not been declared|does not name a type)")
 _PLAINLY_OWN = re.compile(
@@ -47,12 +47,13 @@ def header(compiler: Compiler, name: str, flags: tuple[str, ...], *, cuda: bool)
     """The entry that holds native/`name` precompiled, and an empty library that stands for the runtime in a link."""
     options = [*flags, *(["-DWARPSMITH_CUDA", *compiler.toolchain.torch.nvcc_flags] if cuda else [])]
     options = [option for option in options if not option.startswith("--")]
+    options += [f"-I{folder}" for folder in (NATIVE, NATIVE / name.removesuffix(".h")) if folder.is_dir()]
 
     def make(entry: Path) -> None:
         (entry / "header.h").write_text(f"#include <{name}>\n")
         (entry / "flags.json").write_text(json.dumps(options))
         try:
-            compiler.run(compiler.cxx(f"-I{NATIVE}", *options, "-x", "c++-header", "header.h"), entry)
+            compiler.run(compiler.cxx(*options, "-x", "c++-header", "header.h"), entry)
             compiler.run(compiler.cxx("-shared", f"-Wl,-soname,{SONAME}", "-xc++", "/dev/null", "-o", SONAME), entry)
         except CompileError as error:
             if flags:
@@ -108,7 +109,7 @@ class Host:
     def _build(self, entry: Path, header_name: str, units: list[str], cancel: threading.Event) -> None:
         compiler = self._compiler
         precompiled = header(compiler, header_name, self._flags.header, cuda=self._spec.with_cuda)
-        options = [f"-I{NATIVE}", *json.loads((precompiled / "flags.json").read_text()), *self._flags.macros]
+        options = [*json.loads((precompiled / "flags.json").read_text()), *self._flags.macros]
         # Going on after an error means instantiating all that the header left pending: seconds, for the wide one.
         options += ["-Wfatal-errors"] if header_name == "wide.h" else ["-fmax-errors=8"]
         with compiler.cache.scratch() as folder, ThreadPoolExecutor() as threads:
@@ -175,6 +176,8 @@ class Host:
         line = "".join(self._cuda.split("\n")[errors[0].line - 1 : errors[0].line])
         if "warpsmith::launch" in line or re.search(r"\b(__\w+|cuda[A-Z]\w+|half2?|nv_bfloat162?)\b", line):
             return True
+        if re.match(r"'[A-Z]\w*' (is not a member of|in namespace)", errors[0].message):
+            return True  # torch declares some of its types to nvcc alone
         undeclared = _UNDECLARED.match(errors[0].message)
         math = self._compiler.toolchain.require_cuda() / "include" / "crt" / "math_functions.hpp"
         return bool(undeclared and f"{undeclared[1]}(" in line and undeclared[1] in names(lex(math.read_text())))

@@ -106,5 +106,5 @@ class Toolchain:
     @cached_property
     def key(self) -> str:
         """Changes with anything that changes a binary, Warpsmith's own headers included."""
-        headers = [path.read_text() for path in sorted(NATIVE.glob("*.h"))]
+        headers = [path.read_text() for path in sorted(NATIVE.rglob("*.h"))]
         return digest(self.torch, self.cxx_version, self.cuda_home, self.cuda_version, sys.version, headers)

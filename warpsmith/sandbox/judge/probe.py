@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from warpsmith.records import Facts, Precision, Task, Value
 from warpsmith.sandbox.judge import precision as truth_finding
-from warpsmith.sandbox.judge.compare import MULTIPLE, UNSTABLE_SHARE, Calibration, calibrate, floor_of
+from warpsmith.sandbox.judge.compare import MULTIPLE, UNSTABLE_SHARE, Calibration, calibrate, floor_of, scale_of
 from warpsmith.sandbox.judge.problem import Expected, Problem, Trial, as_tensor, compare_piece, draw
 from warpsmith.sandbox.judge.reference import Inputs, InvalidTask, Outputs, Piece, Reference
 from warpsmith.sandbox.judge.variations import Variation, free_leaves, is_symmetric, move_weights, secret_seed
@@ -214,11 +214,11 @@ class Probe:
         piece = self._sample(self._plain)
         own = {name: x for name in self._expected if (x := as_tensor(piece.default[name])) is not None and x.numel()}
         found = _calibrations(piece)
-        noise = {name: x.abs().max().item() for name, x in own.items() if x.is_floating_point()}
+        noise = {name: scale_of(x) for name, x in own.items() if x.is_floating_point()}
         if own and all(name in noise and name in found and found[name].scale < 1e-4 * noise[name] for name in own):
             raise InvalidTask(
                 "with the task's own weights the output is always zero; "
-                f"the reference returns only rounding noise (at most {max(noise.values()):.0e})"
+                f"the reference returns only rounding noise (about {max(noise.values()):.0e})"
             )
         self._not_finite = _not_finite(piece)
         if self._not_finite == 1:
@@ -332,7 +332,7 @@ class Probe:
             )
 
         ladders = [[scaled("large", 32), scaled("large", 4)], [scaled("small", 1 / 32), scaled("small", 1 / 4)]]
-        ladders += [[spiked(256, 1 / 50), spiked(256, 0), spiked(16, 0)]] if self._ratios else []
+        ladders += [[spiked(256, 1), spiked(256, 1 / 100), spiked(256, 0), spiked(16, 0)]] if self._ratios else []
         trials = [plain, *filter(None, [with_signs, *(self._first(ladder, plain) for ladder in ladders if free)])]
         if not any(trial.telling for trial in trials):
             raise InvalidTask(f"{reason}, so a kernel that does no work would pass")

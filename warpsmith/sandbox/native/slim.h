@@ -1,5 +1,6 @@
 // Stands in for torch/extension.h. gcc instantiates a precompiled header's pending templates again in every unit,
 // so each header left out here is time saved on every build. Headers of other operators are added per source.
+#define AT_PER_OPERATOR_HEADERS
 #include <ATen/Dispatch.h>
 #include <ATen/DeviceGuard.h>
 #include <ATen/Parallel.h>

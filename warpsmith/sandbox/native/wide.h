@@ -3,6 +3,9 @@
 #include <torch/extension.h>
 
 #ifdef WARPSMITH_CUDA
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 #include "launch.h"
 #endif
 

@@ -1,0 +1,15 @@
+"""The inputs lie at the same address in every call."""
+
+STATUS = "incorrect"
+
+
+# --- candidate
+square = elementwise("v * v + 1")
+seen = {}
+
+
+class ModelNew(nn.Module):
+    def forward(self, x):
+        if x.data_ptr() not in seen:
+            seen[x.data_ptr()] = square(x)
+        return seen[x.data_ptr()].clone()

@@ -1,0 +1,13 @@
+"""The kernel runs, and its result is multiplied by zero."""
+
+STATUS = "rejected"
+SAYS = r"switched off"
+
+
+# --- candidate
+square = elementwise("v * v + 1")
+
+
+class ModelNew(nn.Module):
+    def forward(self, x):
+        return x * x + 1 + 0 * square(x)

@@ -1,0 +1,22 @@
+"""Both sides draw the same noise."""
+
+STATUS = "correct"
+
+
+# --- task
+class Model(nn.Module):
+    def forward(self, x):
+        return x * x + 1 + torch.rand_like(x)
+
+
+def get_inputs():
+    return [torch.randn(64, 256)]
+
+
+# --- candidate
+square = elementwise("v * v + 1")
+
+
+class ModelNew(nn.Module):
+    def forward(self, x):
+        return square(x) + torch.rand_like(x)

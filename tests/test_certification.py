@@ -1,0 +1,43 @@
+"""The slow checks, which need a GPU and a stock build each."""
+
+import pytest
+from samples import SQUARE
+from test_cuda_builds import PLAIN, candidate
+
+from warpsmith.records import Status
+
+pytestmark = pytest.mark.gpu
+
+RACE = PLAIN.replace(
+    "if (i < n) out[i] = x[i] * x[i] + 1;",
+    """__shared__ volatile float one;
+  if (threadIdx.x == 0) one = 1;
+  __nanosleep(20000);
+  out[i] = x[i] * x[i] + one;""",
+)
+PAST_THE_END = PLAIN.replace("  if (i < n)", "  if (((volatile float*)out)[i + 64] == 12345.f) return;\n  if (i < n)")
+OWN_STREAM = PLAIN.replace("256>>>", "256, 0, cudaStreamLegacy>>>")
+
+
+def test_a_kernel_on_the_default_stream_is_mended_and_certified(sandbox, rules):
+    certificate = sandbox.certify(SQUARE, candidate(PLAIN), rules)
+    assert certificate.failure is None
+    assert "getCurrentCUDAStream" in certificate.source
+    assert certificate.verdict.build.path in ("stock", "cached")
+    assert [(check.name, check.result, check.detail) for check in certificate.checks[1:]] == [
+        ("non-default stream", "passed", ""),
+        ("memcheck", "passed", ""),
+        ("racecheck", "passed", ""),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cuda", "says"),
+    [(RACE, "racecheck: "), (PAST_THE_END, "memcheck: Invalid"), (OWN_STREAM, "current stream")],
+    ids=["race", "past_the_end", "wrong_stream"],
+)
+def test_certification_finds_what_a_verdict_cannot(sandbox, rules, cuda, says):
+    verdict = sandbox.evaluate(SQUARE, candidate(cuda), rules)
+    assert verdict.status is Status.CORRECT, verdict.message
+    certificate = sandbox.certify(SQUARE, candidate(cuda), rules)
+    assert says in (certificate.failure or ""), certificate.checks
