@@ -161,6 +161,7 @@ class Verdict(Record):
     evidence: Evidence | None = None
     notes: tuple[Text, ...] = ()
     seconds: float = 0.0
+    phases: dict[str, float] = {}
 
     @model_validator(mode="after")
     def _only_correct_is_timed(self) -> Self:

@@ -1,5 +1,6 @@
 """Commands that build or judge sources with no model."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -56,6 +57,31 @@ def evaluate(
     with wiring.workshop(settings) as shop:
         rules = settings.rules(shop.kind)
         raise _judge_all(shop, [(found, attempt, rules) for attempt in shop.store.add(found, drafts)], as_json=as_json)
+
+
+@commands.command()
+@with_groups
+def probe(
+    tasks: Annotated[list[str], typer.Argument(metavar="TASK...", help="Built-in names, files, folders or globs.")],
+    settings: Judging,
+    as_json: Json = False,
+) -> None:
+    """Check that tasks can tell a right kernel from a wrong one."""
+    from warpsmith.cli import wiring
+    from warpsmith.db.store import Store
+    from warpsmith.records import Status
+    from warpsmith.report import terminal
+    from warpsmith.tasks.resolve import resolve
+
+    found, statuses = resolve(tasks), []
+    with wiring.workshop(settings, Store(settings.db, create=False)) as shop:
+        wiring.prepare(shop, len(found))
+        describe = partial(shop.sandbox.describe, rules=settings.rules(shop.kind), with_baselines=False)
+        for task, report in zip(found, wiring.side_by_side(describe, found, shop.sandbox.backend.width), strict=True):
+            statuses.append(report.refusal.status if report.refusal else Status.CORRECT)
+            with shop.progress.paused():
+                terminal.show_probe(task, report, as_json=as_json)
+    raise wiring.exit_for(statuses)
 
 
 @commands.command()

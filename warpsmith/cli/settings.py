@@ -116,7 +116,9 @@ class Judging(Building):
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer the fields of a command's dataclass parameters as options of its own."""
     parameters = inspect.signature(command).parameters.values()
-    groups = {part.name: part.annotation for part in parameters if dataclasses.is_dataclass(part.annotation)}
+    groups: dict[str, Any] = {
+        part.name: part.annotation for part in parameters if dataclasses.is_dataclass(part.annotation)
+    }
 
     @functools.wraps(command)
     def grouped(**given: Any) -> None:

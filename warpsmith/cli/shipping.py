@@ -37,7 +37,7 @@ def export(
     picked = None if attempt_id is None else store.attempt(attempt_id)
     if picked and picked.task_hash != found.hash:
         raise SetupError(f"attempt {picked.id} is for another task, or another version of it: {picked.task}")
-    with wiring.workshop(settings, store, picked and wiring.kind_of(picked)) as shop:
+    with wiring.workshop(settings, store, wiring.kind_of(picked) if picked else None) as shop:
         try:
             attempt = choose(
                 found, picked, lambda stored: settings.rules(shop.kind, stored), shop.sandbox, store, shop.progress

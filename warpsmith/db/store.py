@@ -59,7 +59,7 @@ class Store:
         except sa.exc.DBAPIError as error:
             raise SetupError(f"the database {self.name} failed: {cause_of(error)}") from None
 
-    def _rows(self, query: sa.Executable) -> Sequence[sa.Row[Any]]:
+    def _rows(self, query: sa.Executable) -> Sequence[Any]:
         with self._transaction() as connection:
             return connection.execute(query).all()
 
@@ -168,9 +168,9 @@ class Store:
         query = _scoped(sa.select(attempts.c.id, attempts.c.summary), task_hash, run_id).order_by(attempts.c.id)
         after = 0
         while rows := self._rows(query.where(attempts.c.id > after).limit(_PAGE)):
-            for after, text in rows:
-                summary: Summary = json.loads(text)
-                summary["attempt_id"] = after
+            for row in rows:
+                summary: Summary = json.loads(row[1])
+                summary["attempt_id"] = after = row[0]
                 yield summary
 
     def best(
@@ -185,7 +185,7 @@ class Store:
         """The fastest correct attempt that has not failed certification. The other clock decides a tie."""
         first, second = attempts.c.latency_us, attempts.c.device_us
         first, second = (first, second) if clock == "latency" else (second, first)
-        conditions = [first.is_not(None), attempts.c.certified.is_not(False)]
+        conditions: list[sa.ColumnElement[bool]] = [first.is_not(None), attempts.c.certified.is_not(False)]
         conditions += [
             column == value
             for column, value in ((attempts.c.device, device), (attempts.c.precision, precision))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from warpsmith.errors import SetupError
-from warpsmith.records import Attempt, Certificate, Interval, Verdict, timed
+from warpsmith.records import Attempt, Certificate, Clock, Interval, Task, TaskReport, Verdict, timed
 from warpsmith.summary import Summary, summarize
 from warpsmith.text import duration, printable
 
@@ -47,7 +47,9 @@ def _spread(interval: Interval) -> str:
 
 def _timings(verdict: Verdict) -> list[str]:
     assert verdict.timing
-    clocks = ("latency", "device") if verdict.environment and verdict.environment.gpu else ("latency",)
+    clocks: tuple[Clock, ...] = (
+        ("latency", "device") if verdict.environment and verdict.environment.gpu else ("latency",)
+    )
     rows = [["", *(title for clock in clocks for title in ({"device": "device time"}.get(clock, clock), "speedup"))]]
     for name, timing in {"candidate": verdict.timing, **timed(verdict.baselines)}.items():
         rows.append([name])
@@ -82,6 +84,18 @@ def show_verdict(attempt: Attempt, *, as_json: bool) -> None:
         print(json.dumps(summarize(attempt)))
     elif attempt.verdict:
         _say(_title(attempt), *_verdict(attempt.verdict))
+
+
+def show_probe(task: Task, report: TaskReport, *, as_json: bool) -> None:
+    status, message = (report.refusal.status.value, report.refusal.message) if report.refusal else ("valid", "")
+    if as_json:
+        facts = report.facts.model_dump(mode="json") if report.facts else None
+        print(json.dumps({"task": task.name, "status": status, "message": message, "facts": facts}))
+    elif facts_found := report.facts:
+        kinds = len(facts_found.variations)
+        _say(f"{task.name}: valid; {kinds} kinds of input, within {facts_found.tolerance:.0e} of {facts_found.truth}")
+    else:
+        _say(f"{task.name}: {status}: {message}")
 
 
 def show_attempts(listings: Iterable[Iterable[Summary]], *, as_json: bool) -> int:
@@ -151,9 +165,8 @@ def show_attempt(attempt: Attempt, parent: Attempt | None, *, transcript: bool, 
     _say(_title(attempt), f"{attempt.task}, {attempt.created:%Y-%m-%d %H:%M} UTC{where}")
     if reply and reply.usage.tokens:
         cost = "cost unknown" if reply.usage.dollars is None else f"${reply.usage.dollars:.4f}"
-        _say(
-            f"{'About ' * reply.usage.estimated}{reply.usage.input_tokens:,} tokens in, {reply.usage.output_tokens:,} out, {cost}"
-        )
+        counts = f"{reply.usage.input_tokens:,} tokens in, {reply.usage.output_tokens:,} out"
+        _say(f"{'About ' * reply.usage.estimated}{counts}, {cost}")
     if verdict:
         _say(*_verdict(verdict), *_profile(verdict))
     if attempt.certificate:

@@ -106,6 +106,14 @@ class Cache:
                 found.append(Entry(path, size, path.stat().st_mtime))
         return sorted(found, key=lambda entry: entry.used)
 
+    def trim_now_and_then(self) -> None:
+        """Trim, unless some process has in the last minute: sizing every entry is slow in a full cache."""
+        stamp = self.root / "trimmed"
+        with contextlib.suppress(OSError):
+            if not stamp.exists() or time.time() - stamp.stat().st_mtime > 60:
+                stamp.touch()
+                self.trim()
+
     def trim(self, limit: int | None = None, spare_seconds: float = IN_USE_SECONDS) -> int:
         """Remove abandoned scratch folders, then the longest unused entries down to `limit`. Returns bytes freed."""
         for folder in (self.root / "scratch").iterdir():

@@ -63,9 +63,9 @@ class Jail:
     cores: frozenset[int] = frozenset()
 
     def read_paths(self, extra: Iterable[Path] = ()) -> list[str]:
-        python = [sys.prefix, sys.base_prefix, *site.getsitepackages(), site.getusersitepackages(), PACKAGE]
+        python = [sys.prefix, sys.base_prefix, *site.getsitepackages(), site.getusersitepackages(), str(PACKAGE)]
         search = [entry for name in ("PYTHONPATH", "LD_LIBRARY_PATH") for entry in os.getenv(name, "").split(":")]
-        roots = [*_SYSTEM, *python, *filter(os.path.isabs, search), *self.readable, *extra]
+        roots: list[str | Path] = [*_SYSTEM, *python, *filter(os.path.isabs, search), *self.readable, *extra]
         hidden = [path.resolve() for path in (Path.home(), *self.hidden) if path != Path("/")]
         return list(dict.fromkeys(str(path) for root in roots for path in _around(Path(root).resolve(), hidden)))
 

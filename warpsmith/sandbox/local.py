@@ -1,34 +1,21 @@
 """Builders and judges on this machine."""
 
 import contextlib
-import itertools
-import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from warpsmith.sandbox.build.builder import build, make_compiler
 from warpsmith.sandbox.build.host import header
 from warpsmith.sandbox.build.runtime import build_runtime
 from warpsmith.sandbox.build.spec import Built, Spec
+from warpsmith.sandbox.cores import divide_cores
 from warpsmith.sandbox.devices import Device
 from warpsmith.sandbox.judge.requests import Request, Setup
 from warpsmith.sandbox.judges import Judges
 from warpsmith.sandbox.options import Options
-
-_TRIM_EVERY = 200
-
-
-def _physical_cores() -> list[frozenset[int]]:
-    """The processors that we may use, hyperthreads of one core together."""
-    groups: dict[str, set[int]] = {}
-    for cpu in sorted(os.sched_getaffinity(0)):
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        groups.setdefault(siblings.read_text() if siblings.exists() else str(cpu), set()).add(cpu)
-    return [frozenset(group) for group in groups.values()]
 
 
 class LocalBackend:
@@ -37,23 +24,19 @@ class LocalBackend:
         self._options = options
         compiler = make_compiler(options)
         self.torch = compiler.toolchain.torch.version.partition("+")[0]
-        cores = _physical_cores()
-        everything = frozenset().union(*cores)
         on_gpu = self.kind == "cuda"
         if on_gpu:
             compiler.toolchain.require_cuda()
         # Timing needs cores that no compiler runs on. The CPU as a device needs them all, so there builds wait.
-        reserved = min(len(cores) // 4, 4 * len(devices)) if on_gpu else 0
-        self._judge_jail = replace(compiler.jail, cores=frozenset().union(*cores[:reserved]))
-        building = everything - self._judge_jail.cores
-        self.compiler = replace(compiler, jail=replace(compiler.jail, cores=building if reserved else frozenset()))
-        builders = options.builders or len(building)
-        self._builders = threading.Semaphore(builders)
+        judging, building = divide_cores(len(devices) if on_gpu else 0)
+        self._judge_jail = replace(compiler.jail, cores=judging)
+        self.compiler = replace(compiler, jail=replace(compiler.jail, cores=building))
+        self.builders = options.builders or len(building)
+        self._builders = threading.Semaphore(self.builders)
         self._machine = contextlib.nullcontext() if on_gpu else threading.Lock()
-        per_device = options.judges or (max(1, min(4, len(self._judge_jail.cores) // len(devices))) if on_gpu else 1)
+        per_device = options.judges or (max(1, min(4, len(judging) // len(devices))) if on_gpu else 1)
         self.judges = Judges(devices, per_device, self._setup)
-        self.width = builders + 2 * self.judges.capacity if on_gpu else 1
-        self._builds = itertools.count(1)
+        self.width = self.builders + 2 * self.judges.capacity if on_gpu else 1
 
     def _setup(self, device: Device) -> Setup:
         toolchain = self.compiler.toolchain
@@ -83,8 +66,7 @@ class LocalBackend:
     def build(self, spec: Spec, source: str, *, stock: bool) -> Built:
         with self._machine, self._builders:
             built = build(self.compiler, spec, source, self._arch, stock=stock)
-        if next(self._builds) % _TRIM_EVERY == 0:
-            self.compiler.cache.trim()
+        self.compiler.cache.trim_now_and_then()
         return built
 
     def ask(self, request: Request) -> Any:
@@ -93,5 +75,3 @@ class LocalBackend:
 
     def close(self) -> None:
         self.judges.close()
-        with contextlib.suppress(OSError):
-            self.compiler.cache.trim()

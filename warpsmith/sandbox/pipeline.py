@@ -99,7 +99,7 @@ class Pipeline:
             for built in builds.results.values():
                 if built.error:
                     raise Refusal(Status.COMPILE_ERROR, built.error)
-            # The first of the others is nearly always made; the rest may be fallbacks, and wait until they are asked for.
+            # The first of the others is nearly always made. The rest may be fallbacks, and wait until asked for.
             builds.add([call.spec for call in calls if call.spec.key not in builds.results][:1])
             while True:
                 answer = self.backend.ask(kind(task, rules, source=source, builds=builds.results))

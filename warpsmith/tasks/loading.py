@@ -65,7 +65,7 @@ def construct(cls: Any, args: Sequence[Any], device: torch.device, *, on_device:
 
 def init_args(module: types.ModuleType, device: torch.device) -> list[Any]:
     seed_all(SHARED_SEED, device)
-    args = getattr(module, "get_init_inputs", list)()
+    args: Any = getattr(module, "get_init_inputs", list)()
     return list(pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), list(args or ())))
 
 

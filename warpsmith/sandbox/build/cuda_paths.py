@@ -21,8 +21,12 @@ def wheel_roots() -> list[Path]:
 
 def find_toolkit() -> tuple[Path, str] | None:
     """The toolkit's folder and version: from CUDA_HOME, else from a wheel, else from the PATH."""
-    homes = [*filter(None, map(os.getenv, ("CUDA_HOME", "CUDA_PATH"))), *wheel_roots()]
-    choices = [*(Path(home, "bin", "nvcc") for home in homes), shutil.which("nvcc"), "/usr/local/cuda/bin/nvcc"]
+    homes: list[str | Path] = [*filter(None, map(os.getenv, ("CUDA_HOME", "CUDA_PATH"))), *wheel_roots()]
+    choices: list[str | Path | None] = [
+        *(Path(home, "bin", "nvcc") for home in homes),
+        shutil.which("nvcc"),
+        "/usr/local/cuda/bin/nvcc",
+    ]
     for nvcc in filter(None, choices):
         try:
             plan = subprocess.run([nvcc, "--dryrun", "-E", "-x", "cu", os.devnull], capture_output=True, text=True)

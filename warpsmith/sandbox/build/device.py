@@ -67,7 +67,7 @@ def build_device(
     def make(entry: Path) -> None:
         with compiler.cache.scratch() as folder:
             (folder / "device.cu").write_text(unit)
-            nvcc = [toolchain.require_cuda() / "bin" / "nvcc", "-ccbin", toolchain.cxx, *toolchain.include_flags]
+            nvcc = [f"{toolchain.require_cuda()}/bin/nvcc", "-ccbin", str(toolchain.cxx), *toolchain.include_flags]
             options = [*toolchain.torch.nvcc_flags, *flags.device, "-w", "-Xptxas=-v", "--keep", "-fatbin"]
             try:
                 report = compiler.run([*nvcc, *options, "device.cu"], folder)

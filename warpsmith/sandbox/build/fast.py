@@ -33,7 +33,7 @@ def build_fast(compiler: Compiler, spec: Spec, arch: str) -> Extension:
     host, failed = Host(compiler, spec, parts, flags), threading.Event()
 
     def device(instances: tuple[str, ...] = ()) -> Path | None:
-        return parts and build_device(compiler, spec.cuda, parts, flags, instances, failed)
+        return build_device(compiler, spec.cuda, parts, flags, instances, failed) if parts else None
 
     with ThreadPoolExecutor(1) as threads:
         # Which instances of a template kernel are needed shows only in the host's binary.

@@ -31,7 +31,7 @@ _UMBRELLA = re.compile(
 # torch::tensor and requires_grad would compile over the slim header but mean something else.
 _NEEDS_WIDE = re.compile(r"PYBIND11_MODULE|TORCH_LIBRARY|requires_grad|torch::(tensor\b|nn::|autograd)|\bpy(bind11)?::")
 _ON_DEMAND = {
-    "ATen/cuda/CUDAContextLight.h": r"DeviceProperties|CUDABlas|warp_size|cublas|CUDAContext\.h.*at::cuda::(?!\w*Stream)",
+    "ATen/cuda/CUDAContextLight.h": r"DeviceProperties|CUDABlas|warp_size|cublas",
     "ATen/cuda/Exceptions.h": r"AT_CUDA_CHECK|TORCH_CUDABLAS_CHECK",
     "cuda_fp16.h": r"half",
     "cuda_bf16.h": r"bfloat16",
@@ -79,7 +79,7 @@ class Host:
         called = set(re.findall(r"(?<![.>\w])(\w+?)(?:_outf?|_)?\s*\(", self._text))
         headers = [f"ATen/ops/{name}.h" for name in sorted(called) if (ops / f"{name}.h").exists()]
         if self._spec.with_cuda:
-            headers += [name for name, sign in _ON_DEMAND.items() if re.search(sign, self._text, re.DOTALL)]
+            headers += [name for name, sign in _ON_DEMAND.items() if re.search(sign, self._text)]
         table = "".join(f"WARPSMITH_BIND({name})" for name in self._spec.functions)
         unit = [f"#include <{name}>" for name in headers]
         unit += [f'#line 1 "{CPP}"', self._spec.cpp, f'#line 1 "{FUNCTIONS}"', f"WARPSMITH_FUNCTIONS({table})"]
@@ -130,7 +130,7 @@ class Host:
                 if error := job.result():
                     raise error
             objects = [f"{number}.o" for number in range(len(units))]
-            libraries = ["-Wl,--no-as-needed", precompiled / SONAME, f"-L{compiler.links}", *self._flags.link]
+            libraries = ["-Wl,--no-as-needed", str(precompiled / SONAME), f"-L{compiler.links}", *self._flags.link]
             libraries += [f"-L{compiler.toolchain.torch.root / 'lib'}"]
             command = compiler.cxx("-shared", *self._flags.header, *objects, *libraries, "-o", "host.so")
             compiler.run(command, folder, read=[precompiled, compiler.links])

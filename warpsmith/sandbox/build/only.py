@@ -68,5 +68,6 @@ def build_only(sources: Sequence[str], options: Options, arch: str | None, *, st
     threads = ThreadPoolExecutor(options.builders or len(os.sched_getaffinity(0)))
     try:
         yield from threads.map(lambda source: _build_one(compiler, source, arch, stock), sources)
+        compiler.cache.trim_now_and_then()
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

@@ -114,7 +114,7 @@ def _stub(kernel: _Item) -> Edit:
 
 def _device_methods(item: _Item, device_words: set[str]) -> Iterator[Edit]:
     """Empty the bodies of a class's device-only methods, which the host compiler could not read."""
-    tokens, words, index = item.tokens, set(), 0
+    tokens, words, index = item.tokens, set[str](), 0
     while index < len(tokens):
         text = tokens[index].text
         if text == "{" and "(" in words and words & device_words and not words & {"__host__", "constexpr"}:
@@ -198,7 +198,7 @@ def split(source: str) -> Split:
     device += [item.removal for item in optional]
 
     for launch in launches(tokens):
-        first, opening, end, last = (tokens[index] for index in launch)
+        first, opening, _, last = (tokens[index] for index in launch)
         config = _on_one_line(tokens[launch.opening + 1 : launch.closing])
         host.append(Edit(first.start, first.end, f"(::warpsmith::configure({config}), {first.text}"))
         host += [Edit(opening.start, tokens[launch.closing + 2].end, " "), Edit(last.start, last.end, "))")]

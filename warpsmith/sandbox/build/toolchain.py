@@ -70,7 +70,8 @@ class Toolchain:
         self.cxx, self.cxx_version = find_cxx()
         self._python_headers = find_python_headers()
         toolkit = cuda_paths.find_toolkit() if self.torch.cuda else None
-        self.cuda_home, self.cuda_version = toolkit or (None, None)
+        self.cuda_home = toolkit[0] if toolkit else None
+        self.cuda_version = toolkit[1] if toolkit else None
 
     def require_cuda(self) -> Path:
         if not self.torch.cuda:

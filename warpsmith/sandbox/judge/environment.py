@@ -4,6 +4,7 @@ import contextlib
 import platform
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -22,7 +23,7 @@ def _driver() -> str | None:
 def describe_environment(setup: Setup) -> Environment:
     gpu = None
     if setup.device.kind == "cuda":
-        found = torch.cuda.get_device_properties(0)
+        found: Any = torch.cuda.get_device_properties(0)
         gpu = Gpu(
             arch=setup.device.arch,
             sm_count=found.multi_processor_count,

@@ -1,6 +1,7 @@
 """Calls of one worker's model. There is one kind: every call, timed or not, gets new inputs and is checked."""
 
 import itertools
+import os
 import random
 import statistics
 import time
@@ -77,6 +78,7 @@ class Exam:
         self,
         trial: Trial,
         *,
+        spin: bool = False,
         profile: bool = False,
         hold: bool = False,
         scrub: int = 0,
@@ -99,7 +101,8 @@ class Exam:
         self._sync()
         seed, self._calls = secret_seed(), self._calls + 1
         keeps_output = any(form.is_kept for form in problem.expected.values())
-        session.mailbox.order(seed, profile=profile, poison=0 if keeps_output else POISONS[self._calls % 2], hold=hold)
+        poison = 0 if keeps_output else POISONS[self._calls % 2]
+        session.mailbox.order(seed, profile=profile, poison=poison, hold=hold, spin=spin)
         session.pass_turn()
         session.wait_turn()
 
@@ -109,17 +112,15 @@ class Exam:
             raise Failed(
                 Status.RUNTIME_ERROR, "the call returned more outputs or launched more kernels than fit"
             ) from None
-        try:
-            for index, was in before.items():
-                if not torch.equal(was, summary(shared.leaves[index])):
-                    name = problem.input_names[index]
-                    raise Failed(Status.REJECTED, f"the candidate changed its input {name}; the reference does not")
-            self._check(report, trial, shared, original, seed, as_returned=stream is None)
-        finally:
-            self._sync()
-            session.pass_turn()
+        for index, was in before.items():
+            if not torch.equal(was, summary(shared.leaves[index])):
+                name = problem.input_names[index]
+                raise Failed(Status.REJECTED, f"the candidate changed its input {name}; the reference does not")
+        self._check(report, trial, shared, original, seed, as_returned=stream is None)
+        self._sync()
         if problem.large and self._on_gpu:
-            session.wait_done()
+            session.pass_turn()
+            session.wait_done()  # it has given its memory back
         self._round_seconds.append(time.perf_counter() - began)
         return report
 
@@ -169,12 +170,14 @@ class Exam:
             "default": "work on another stream must wait for the current stream, and the current stream for it",
             "side": "all kernels, copies and memsets must go to the current stream",
         }
+        trial = next(self._timed)
         try:
             for _ in range(2):  # the first may wait for memory or for a module to load, and so hide a race
-                self.call(next(self._timed), scrub=POISONS[0], stream=stream)
+                self.call(trial, scrub=POISONS[0], stream=stream)
         except Failed as failure:
             if failure.status is not Status.INCORRECT:
                 raise
+            self.call(trial)  # if this fails too, streams are not the cause
             raise Failed(
                 Status.REJECTED, f"right only if the whole GPU is idle before and after: {advice[stream]}"
             ) from None
@@ -189,8 +192,10 @@ class Exam:
     def sample_latency(self, budget: Budget) -> None:
         if self._on_gpu:
             self._peak()
-        for trial in itertools.islice(self._timed, self._count(budget)):
-            self._latencies.append(self.call(trial).nanoseconds / 1000)
+        has_own_core = len(os.sched_getaffinity(0)) > 1
+        for left in reversed(range(self._count(budget))):
+            report = self.call(next(self._timed), spin=has_own_core and left > 0)
+            self._latencies.append(report.nanoseconds / 1000)
         if self._on_gpu:
             self._peak_bytes = self._peak()
 

@@ -26,10 +26,7 @@ def _become_worker(runtime: Runtime, log: int, *descriptors: int) -> NoReturn:
     die_with_parent()
     os.dup2(log, 1)
     os.dup2(log, 2)
-    for name in os.listdir("/proc/self/fd"):
-        if int(name) not in (0, 1, 2, *descriptors):
-            with contextlib.suppress(OSError):
-                os.close(int(name))
+    os.close(log)
     live(runtime, *descriptors)
 
 
@@ -44,6 +41,7 @@ def _serve(channel: socket.socket, runtime: Runtime) -> NoReturn:
             if request == b"fork":
                 if not (answer := os.fork()):
                     try:
+                        channel.close()
                         _become_worker(runtime, *descriptors)
                     finally:
                         os._exit(1)

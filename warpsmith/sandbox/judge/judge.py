@@ -36,6 +36,16 @@ _NO_OWN_KERNEL = (
 )
 
 
+class _Laps:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self._last = time.perf_counter()
+
+    def end(self, phase: str) -> None:
+        began, self._last = self._last, time.perf_counter()
+        self.seconds[phase] = round(self._last - began, 3)
+
+
 class Judge:
     def __init__(self, machine: Machine, tell: Callable[[Stage], None]) -> None:
         self._machine, self._tell = machine, tell
@@ -72,9 +82,12 @@ class Judge:
         self._machine.turns.leave()
 
     def _answer(self, request: Request) -> TaskReport | Verdict | Certificate:
+        laps = _Laps()
         self._machine.turns.share()
+        laps.end("wait")
         problem = self._problem(request)
         bench = Bench(self._machine, problem, request.rules, self._cleanup)
+        laps.end("probe")
         if isinstance(request, Describe):
             baselines = self._baselines(bench) if request.with_baselines else ()
             return TaskReport(environment=self._environment, facts=problem.facts, baselines=baselines)
@@ -84,10 +97,16 @@ class Judge:
             bench.finish_loading(exam)
             if isinstance(request, Certify):
                 return self._certify(bench, exam, request)
+            laps.end("load")
             self._check(exam, SEARCH)
+            laps.end("check")
             timing = bench.time({"": exam}, SEARCH, request.source)[""]
+            laps.end("time")
             verdict = self._conclude(exam, request, timing)
-        return verdict.model_copy(update={"baselines": self._baselines(bench, exam)})
+            laps.end("own kernel")
+        baselines = self._baselines(bench, exam)
+        laps.end("baselines")
+        return verdict.model_copy(update={"baselines": baselines, "phases": laps.seconds})
 
     def _verdict(self, request: Request, status: Status, message: str, **fields: object) -> Verdict:
         known = {"status": status, "message": message, "rules": request.rules, "environment": self._environment}

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 # As `Mailbox` in native/harness.cpp: worker_step, judge_step, then the orders for a call, then the report's length.
 _SIZE = 4 << 20
 _WORD = struct.Struct("Q")
-_ORDERS = struct.Struct("4Q")
-_JUDGE_STEP, _ORDERS_AT, _LENGTH, _REPORT = 8, 16, 48, 56
+_ORDERS = struct.Struct("5Q")
+_JUDGE_STEP, _ORDERS_AT, _LENGTH, _REPORT = 8, 16, 56, 64
 
 
 class Leaf(BaseModel):
@@ -62,8 +62,8 @@ class Mailbox:
         self._step += 1
         _WORD.pack_into(self._memory, _JUDGE_STEP, self._step)
 
-    def order(self, seed: int, *, profile: bool, poison: int, hold: bool) -> None:
-        _ORDERS.pack_into(self._memory, _ORDERS_AT, seed, profile, poison, hold)
+    def order(self, seed: int, *, profile: bool, poison: int, hold: bool, spin: bool) -> None:
+        _ORDERS.pack_into(self._memory, _ORDERS_AT, seed, profile, poison, hold, spin)
 
     def report(self) -> Report:
         length = _WORD.unpack_from(self._memory, _LENGTH)[0]

@@ -59,7 +59,8 @@ def profile(calls: Sequence[Sequence[Event]], source: str) -> tuple[Activity, ..
     durations: defaultdict[tuple[str, str, int], list[list[int]]] = defaultdict(lambda: [[] for _ in calls])
     for number, events in enumerate(calls):
         for event in sorted(events, key=lambda event: event.start):
-            first.setdefault(key := (event.kind, event.name, event.blocks), event)
+            key: tuple[str, str, int] = event.kind, event.name, event.blocks
+            first.setdefault(key, event)
             durations[key][number].append(event.end - event.start)
     rows = []
     for key, event in first.items():

@@ -82,6 +82,8 @@ def _is_stable(calibrations: dict[str, Calibration]) -> bool:
 class Probe:
     """`stage` hears which variation is being tried, since one may trip an assertion that kills this process."""
 
+    _reference: Reference
+
     def __init__(
         self,
         task: Task,

@@ -31,7 +31,7 @@ def sanitize(machine: Machine, subject: Subject, tool: str, kernels: Sequence[st
         (folder / "job").write_bytes(pickle.dumps((place, subject)))
         options = ["--tool", tool, "--print-limit", "3", "--show-backtrace", "device", "--report-api-errors", "no"]
         options += [option for kernel in kernels for option in ("--kernel-name", f"kns={kernel}")]
-        command = [machine.setup.sanitizer, *options, sys.executable, "-P", "-m", standalone.__name__, folder / "job"]
+        command = [str(machine.setup.sanitizer), *options, sys.executable, "-P", "-m", standalone.__name__, "job"]
         # Without the caching allocator each tensor is an allocation of its own, whose ends memcheck can see.
         env = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         done = run_group(command, folder, timeout=TIMEOUT, env=env)

@@ -8,7 +8,7 @@ import signal
 import socket
 import time
 from dataclasses import replace
-from typing import Literal, NoReturn
+from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -62,6 +62,7 @@ class Session:
         self.loads: list[str] = []
         self._forks, self._timeout, self._spent = forks, timeout, 0.0
         self._buffer, self._started, self._pid = b"", False, 0
+        self._holding = False
         self._memory = start.place.memory
         with contextlib.ExitStack() as stack, contextlib.ExitStack() as theirs:
             self._folder = stack.enter_context(cache.scratch())
@@ -94,8 +95,11 @@ class Session:
     def send(self, command: object) -> None:
         with contextlib.suppress(OSError):  # the next wait finds out why
             self._control.sendall(pickle.dumps(command))
+        if self._holding:
+            self.pass_turn()
 
     def pass_turn(self) -> None:
+        self._holding = False
         self.mailbox.pass_turn()
         with contextlib.suppress(OSError):
             self._doorbell.send(b"\0")
@@ -107,8 +111,10 @@ class Session:
         return said
 
     def wait_turn(self) -> None:
+        """The worker then stays in its harness until `pass_turn` or the next `send`."""
         if self._wait() is not None or not self.mailbox.is_our_turn():
             raise Failed(Status.REJECTED, _FORGERY)
+        self._holding = True
 
     def _wait(self) -> Said | None:
         """Wait for the worker to say "done", or, with None, for the doorbell."""
@@ -141,7 +147,7 @@ class Session:
         with contextlib.suppress(ConnectionError):
             if data := channel.recv(1 << 16):
                 return data
-        self._died()
+        raise self._death()
 
     def _hear(self, line: bytes) -> Said | None:
         try:
@@ -167,12 +173,12 @@ class Session:
         lines = os.pread(self._log, 2000, max(0, size - 2000)).decode(errors="replace").strip().splitlines()
         return f"\nits last output:\n{shorten(chr(10).join(lines[-4:]), 600)}" if lines else ""
 
-    def _died(self) -> NoReturn:
+    def _death(self) -> Exception:
         code = self._reap()
         how = f"exited with code {code}"
         if code < 0:
             how = f"was killed by {signal.strsignal(-code) or 'a signal'} (signal {-code})"
         if not self._started:
-            raise InfraError(f"the worker {how} before it had loaded anything{self._output()}")
+            return InfraError(f"the worker {how} before it had loaded anything{self._output()}")
         cause = ", probably for using too much memory" if code == -signal.SIGKILL else ""
-        raise Failed(Status.RUNTIME_ERROR, f"the process {how}{cause}{self._output()}")
+        return Failed(Status.RUNTIME_ERROR, f"the process {how}{cause}{self._output()}")

@@ -16,7 +16,7 @@ GARBAGE = 0x3F
 
 class _Shadows(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        TorchDispatchMode.__init__(self)
         # By a real storage's identity: that storage, kept alive, and its shadow.
         self._storages: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
 

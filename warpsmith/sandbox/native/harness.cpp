@@ -8,6 +8,7 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/record_function.h>
 #include <Python.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -26,8 +27,8 @@ namespace {
 // Laid out as in judge/mailbox.py.
 struct Mailbox {
   std::atomic<std::uint64_t> worker_step, judge_step;
-  std::uint64_t seed, profile, poison, hold, length;
-  char report[(4 << 20) - 7 * 8];
+  std::uint64_t seed, profile, poison, hold, spin, length;
+  char report[(4 << 20) - 8 * 8];
 };
 
 struct Harness {
@@ -40,19 +41,23 @@ struct Harness {
 };
 Harness* harness = nullptr;
 
-constexpr std::size_t kAlignment = 256, kPiece = 64 << 10, kMaxDepth = 16;
+constexpr std::size_t kAlignment = 256, kPiece = 64 << 10, kMaxDepth = 16, kSpinNanoseconds = 50'000'000;
 
 std::uint64_t now() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
 
-// The doorbell only wakes the other side. Whose turn it is stands in the mailbox.
+// The doorbell only wakes the other side. Whose turn it is stands in the mailbox. A worker that is being timed spins
+// first: after a sleep its core would be cold, and the call would take twice what it takes in a busy program.
 void pass_turn() {
   const std::uint64_t step = ++harness->mailbox->worker_step;
   char ring = 0;
   if (write(harness->doorbell, &ring, 1) != 1) _exit(1);
-  while (harness->mailbox->judge_step < step) {
+  const std::uint64_t until = now() + (harness->mailbox->spin ? kSpinNanoseconds : 0);
+  for (pollfd bell{harness->doorbell, POLLIN, 0}; now() < until && poll(&bell, 1, 0) == 0;) {
+  }
+  do {
     const ssize_t got = read(harness->doorbell, &ring, 1);
     if (got == 0 || (got < 0 && errno != EINTR)) _exit(1);
-  }
+  } while (harness->mailbox->judge_step < step);
 }
 
 void flush_cpu_cache() {

@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import socket
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, NoReturn
@@ -13,7 +14,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from warpsmith.sandbox.build.spec import Spec
-from warpsmith.sandbox.runtime import Arena, Runtime, clone
+from warpsmith.sandbox.runtime import Arena, Runtime, clone, flat
 from warpsmith.sandbox.worker.commands import Call, Disable, PeakMemory, Start
 from warpsmith.sandbox.worker.subject import Loaded, enter
 from warpsmith.tasks import loading
@@ -33,7 +34,7 @@ def _arriving_late(model: Callable[..., Any], stale: tuple[Any, ...], *, side: b
 
     def call(*args: Any) -> Any:
         pairs = zip(pytree.tree_leaves(buffers), pytree.tree_leaves(args), strict=True)
-        tensors = [(buffer, arg) for buffer, arg in pairs if isinstance(arg, torch.Tensor) and 0 not in arg.stride()]
+        tensors = [(flat(buffer), flat(arg)) for buffer, arg in pairs if isinstance(arg, torch.Tensor)]
         with torch.cuda.stream(stream):
             torch.cuda._sleep(_DELAY_CYCLES)
             for buffer, arg in tensors:
@@ -51,6 +52,7 @@ class _Worker:
         self._runtime, self._control = runtime, control
         self._commands = control.makefile("rb")
         self._loaded: Loaded | None = None
+        self._released = 0
 
     def _say(self, kind: str, **fields: Any) -> None:
         self._control.sendall(json.dumps({"kind": kind, **fields}).encode() + b"\n")
@@ -63,6 +65,7 @@ class _Worker:
             os._exit(0)
 
     def _begin(self, doorbell: int, mailbox: int, inputs: int, outputs: int) -> None:
+        warnings.simplefilter("ignore")  # they would crowd out the end of the output, which a failure quotes
         self._start = start = pickle.load(self._commands)
         assert isinstance(start, Start)
         device = enter(start.place)
@@ -112,7 +115,7 @@ class _Worker:
 
     def _serve(self) -> NoReturn:
         assert self._loaded
-        self._released = resident = 0
+        resident = 0
         while True:
             match pickle.load(self._commands):
                 case Call() as command:

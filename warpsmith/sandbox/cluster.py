@@ -1,0 +1,200 @@
+"""Builders and judges on a Ray cluster: builds are CPU tasks, and each GPU has an actor with a local sandbox.
+
+Only the controller writes to the database, so work that a lost node takes with it is simply done again.
+"""
+
+import glob
+import logging
+import socket
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from warpsmith.errors import InfraError, SetupError
+from warpsmith.sandbox.build.builder import build, make_compiler
+from warpsmith.sandbox.build.spec import Built, Spec
+from warpsmith.sandbox.build.toolchain import Toolchain
+from warpsmith.sandbox.cache import default_root
+from warpsmith.sandbox.cores import divide_cores
+from warpsmith.sandbox.devices import choose_devices
+from warpsmith.sandbox.judge.requests import Evaluate, Request
+from warpsmith.sandbox.local import LocalBackend
+from warpsmith.sandbox.options import Options
+
+try:
+    import ray
+except ImportError:
+    raise SetupError("--ray needs Ray: pip install ray (the `ray` extra)") from None
+
+START_SECONDS = 120
+_CALLS_PER_ACTOR = 8
+
+
+@dataclass(frozen=True)
+class _Shipped(Built):
+    """A build with its files, by their paths under the cache's entries, and what it was built against."""
+
+    files: dict[str, bytes] = field(default_factory=dict)
+    abi: str = ""
+
+
+@dataclass(frozen=True)
+class _Terms:
+    """The controller's options. A cache that the user did not choose is each node's own default."""
+
+    options: Options
+    default_cache: bool
+
+    def here(self) -> Options:
+        return replace(self.options, cache=default_root()) if self.default_cache else self.options
+
+
+def _abi(toolchain: Toolchain) -> str:
+    return f"torch {toolchain.torch.version} on Python {sys.version_info[0]}.{sys.version_info[1]}"
+
+
+def _returning_errors(work: Callable[..., Any], *args: Any) -> Any:
+    """Ray would wrap an exception in a class of its own, with a traceback in its message."""
+    try:
+        return work(*args)
+    except Exception as error:
+        return error
+
+
+def _build_here(terms: _Terms, spec: Spec, source: str, arch: str, stock: bool) -> _Shipped:
+    compiler = make_compiler(terms.here())
+    cores = divide_cores(len(glob.glob("/dev/nvidia[0-9]*")))[1]
+    built = build(replace(compiler, jail=replace(compiler.jail, cores=cores)), spec, source, arch, stock=stock)
+    entries = compiler.cache.root / "entries"
+    names = built.extension.entries if built.extension else []
+    files = {str(file.relative_to(entries)): file.read_bytes() for name in names for file in (entries / name).iterdir()}
+    compiler.cache.trim_now_and_then()
+    return _Shipped(**vars(built), files=files, abi=_abi(compiler.toolchain))
+
+
+class _Station:
+    """The actor on one GPU, or on one node's CPU."""
+
+    def open(self, kind: str, terms: _Terms) -> Any:
+        def work() -> tuple[str, str, str]:
+            (device,) = choose_devices(kind)[:1]
+            self._backend = LocalBackend([device], terms.here())
+            return device.name, device.arch, self._backend.torch
+
+        return _returning_errors(work)
+
+    def _install(self, shipped: Built) -> Built:
+        assert isinstance(shipped, _Shipped)
+        compiler = self._backend.compiler
+        if shipped.abi != (ours := _abi(compiler.toolchain)):
+            raise SetupError(f"the cluster's nodes differ: one has {shipped.abi}, another {ours}")
+
+        for name in shipped.extension.entries if shipped.extension else ():
+
+            def unpack(entry: Path, name: str = name) -> None:
+                for path, data in shipped.files.items():
+                    if Path(path).parent.name == name:
+                        (entry / Path(path).name).write_bytes(data)
+
+            compiler.cache.get(name, unpack)
+        return Built(shipped.path, shipped.extension, shipped.error)
+
+    def _ask(self, request: Request) -> Any:
+        if isinstance(request, Evaluate):
+            request = replace(request, builds={key: self._install(built) for key, built in request.builds.items()})
+        return self._backend.ask(request)
+
+    def ask(self, request: Request) -> Any:
+        return _returning_errors(self._ask, request)
+
+
+def _result(reference: Any, timeout: float | None = None) -> Any:
+    answer = ray.get(reference, timeout=timeout)
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
+
+
+class RayBackend:
+    def __init__(self, device: str | None, options: Options) -> None:
+        nodes = [node for node in ray.nodes() if node["Alive"]]
+        gpu_nodes = [node for node in nodes for _ in range(int(node["Resources"].get("GPU", 0)))]
+        if device not in (None, "cuda", "cpu"):
+            raise SetupError("with --ray, --device is cuda or cpu; Ray chooses the GPUs")
+        self.kind = device or ("cuda" if gpu_nodes else "cpu")
+        self._terms = _Terms(options, options.cache == default_root())
+        places = gpu_nodes if self.kind == "cuda" else [node for node in nodes if node["Resources"].get("CPU")]
+        actor: Any = ray.remote(_Station)
+        stations = [
+            actor.options(
+                max_concurrency=_CALLS_PER_ACTOR,
+                num_cpus=0,
+                num_gpus=int(self.kind == "cuda"),
+                scheduling_strategy=ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
+                    node["NodeID"], False
+                ),
+            ).remote()
+            for node in places
+        ]
+        opening = [station.open.remote(self.kind, self._terms) for station in stations]
+        ready = set(ray.wait(opening, num_returns=len(opening), timeout=START_SECONDS)[0]) if opening else set()
+        opened = [
+            (station, _result(answer)) for station, answer in zip(stations, opening, strict=True) if answer in ready
+        ]
+        if not opened:
+            raise SetupError(f"the Ray cluster has no free {'GPU' if self.kind == 'cuda' else 'CPU'}")
+        self.device, self._arch, self.torch = opened[0][1]
+        # Timings from different models of device cannot be ranked together.
+        self._load = Counter({station: 0 for station, found in opened if found[0] == self.device})
+        self._lock = threading.Lock()
+        self._build: Any = ray.remote(num_cpus=1, max_retries=5)(_returning_errors)
+        self.width = int(ray.cluster_resources().get("CPU", 1)) + _CALLS_PER_ACTOR * len(self._load)
+
+    def prepare(self, jobs: int, say: Callable[[str], None]) -> None:
+        say(f"Judging on {len(self._load)} x {self.device}. A node's first build takes about half a minute more.")
+
+    def build(self, spec: Spec, source: str, *, stock: bool) -> Built:
+        try:
+            built: Built = _result(self._build.remote(_build_here, self._terms, spec, source, self._arch, stock))
+        except ray.exceptions.RayError as error:
+            raise InfraError(f"the cluster lost the build: {str(error).splitlines()[0]}") from None
+        return built
+
+    def ask(self, request: Request) -> Any:
+        """A verdict's baselines are timed by the judge that times its candidate, so they share a GPU."""
+        while True:
+            with self._lock:
+                if not self._load:
+                    raise InfraError("the cluster has lost every node that could judge")
+                station = min(self._load, key=self._load.__getitem__)
+                self._load[station] += 1
+            try:
+                return _result(station.ask.remote(request))
+            except ray.exceptions.RayActorError:
+                with self._lock:
+                    self._load.pop(station, None)
+            except ray.exceptions.RayError as error:
+                raise InfraError(f"the cluster lost the verdict: {str(error).splitlines()[0]}") from None
+            finally:
+                with self._lock:
+                    if station in self._load:
+                        self._load[station] -= 1
+
+    def close(self) -> None:
+        ray.shutdown()
+
+
+def connect(address: str, device: str | None, options: Options) -> RayBackend:
+    """`address` is as for ray.init: host:port, ray://host:port, auto or local."""
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    try:
+        if host and port.isdigit():  # Ray itself would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError, OverflowError) as error:
+        raise SetupError(f"cannot reach the Ray cluster at {address}: {str(error).splitlines()[0]}") from None
+    return RayBackend(device, options)
