@@ -5,6 +5,7 @@ from samples import SQUARE, on_any_device
 
 from warpsmith.records import Status
 
+pytestmark = pytest.mark.gpu
 LARGE = SQUARE.model_copy(update={"source": SQUARE.source.replace("randn(64, 256)", "rand(1040, 1 << 17)")})
 
 
@@ -21,7 +22,6 @@ def test_every_row_of_a_large_task_is_checked(sandbox, rules, inside, status, sa
     assert says in verdict.message
 
 
-@pytest.mark.gpu
 def test_an_honest_kernel_passes_on_a_large_task(sandbox, rules):
     verdict = sandbox.evaluate(LARGE, on_any_device(), rules)
     assert verdict.status is Status.CORRECT, verdict.message

@@ -1,5 +1,6 @@
 """A judge's process. The controller starts it with one end of a socket, and it lives until that closes."""
 
+import ctypes
 import os
 import sys
 import threading
@@ -16,6 +17,8 @@ from warpsmith.sandbox.judge.requests import Setup
 from warpsmith.sandbox.judge.session import NeedsBuild
 from warpsmith.sandbox.judge.turns import Turns
 from warpsmith.sandbox.runtime import load_runtime
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def _end_with(parent: int) -> None:
@@ -42,6 +45,8 @@ def main(descriptor: int, parent: int) -> None:
     turns.leave()
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)  # idle OpenMP threads spin, and would compete with a worker that is being timed
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # or every temporary is mapped and zeroed afresh
+    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
     while True:
         request = controller.recv()
         try:

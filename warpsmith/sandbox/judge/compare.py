@@ -5,7 +5,7 @@ An element's error is |value - truth| / (scale + |truth|), where the scale is th
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -20,7 +20,8 @@ MULTIPLE = 3.0
 UNSTABLE = 0.1
 # The share of elements, and always one, that may sit on such a step.
 UNSTABLE_SHARE = 1e-3
-CHUNK = 1 << 24
+# Elements at a time: enough to fill a GPU, and few enough to stay in a CPU's cache.
+CHUNK = {"cuda": 1 << 24, "cpu": 1 << 17}
 # Fewer elements than this may all be small by chance, so their scale is taken from other draws too.
 FEW = 256
 
@@ -64,17 +65,17 @@ class Mismatch:
 class Comparison:
     error: float
     tolerance: float
-    failed: bool = False
     mismatch: Mismatch | None = None
 
 
-def chunks(shape: Sequence[int]) -> Iterator[Index]:
+def chunks(tensor: torch.Tensor) -> Iterator[Index]:
     """Indices that cover a tensor in pieces of at most CHUNK elements and keep its number of dimensions."""
-    inner = next(axis for axis in range(len(shape) + 1) if math.prod(shape[axis:]) <= CHUNK)
+    shape, most = tensor.shape, CHUNK[tensor.device.type]
+    inner = next(axis for axis in range(len(shape) + 1) if math.prod(shape[axis:]) <= most)
     if inner == 0:
         yield ()
         return
-    step = CHUNK // math.prod(shape[inner:])
+    step = most // math.prod(shape[inner:])
     for outer in itertools.product(*map(range, shape[: inner - 1])):
         for start in range(0, shape[inner - 1], step):
             yield (*(slice(at, at + 1) for at in outer), slice(start, start + step))
@@ -89,7 +90,7 @@ def scale_of(truth: torch.Tensor) -> float:
 
     def measure(below: float | None) -> tuple[float, float]:
         parts = []
-        for index in chunks(truth.shape):
+        for index in chunks(truth):
             piece = _wide(truth[index])
             piece = piece if below is None else piece.where(piece.abs() < below, 0)
             parts += [torch.linalg.vector_norm(piece), torch.linalg.vector_norm(piece, math.inf)]
@@ -132,11 +133,20 @@ def calibrate(reference: torch.Tensor, truth: torch.Tensor, prior: Calibration |
     if truth.numel() == 0:
         return Calibration()
     scale, error, unstable = _scale(truth, reference.dtype, prior or Calibration()), 0.0, 0
-    for index in chunks(truth.shape):
+    for index in chunks(truth):
         distance = _distance(reference[index], truth[index], scale)
         off = distance > UNSTABLE
         error, unstable = max(error, distance.masked_fill_(off, 0).max().item()), unstable + int(off.sum())
     return Calibration(scale, error, unstable / truth.numel())
+
+
+def is_far_off(value: torch.Tensor, truth: torch.Tensor, floor: float, prior: Calibration) -> bool:
+    """A quick look at the first chunk. If this says yes, `compare` would find a mismatch, at greater cost."""
+    if truth.numel() == 0:
+        return False
+    at = next(chunks(truth))
+    off = _distance(value[at], truth[at], _scale(truth, value.dtype, prior)) > max(floor, MULTIPLE * prior.error)
+    return int(off.sum()) > max(2, 4 * UNSTABLE_SHARE * truth.numel())
 
 
 def compare(
@@ -146,8 +156,6 @@ def compare(
     prior: Calibration,
     reference: Callable[[], torch.Tensor],
     neighbours: Callable[[float], Iterable[torch.Tensor]] = lambda step: (),
-    *,
-    locate: bool = True,
 ) -> Comparison:
     """Compare every element. The two functions are called only if the cheap test fails.
 
@@ -159,7 +167,7 @@ def compare(
         return Comparison(0.0, tolerance)
     scale = _scale(truth, value.dtype, prior)
     measure = _errors if floor else _distance
-    error = torch.stack([measure(value[at], truth[at], scale).max() for at in chunks(truth.shape)]).max().item()
+    error = torch.stack([measure(value[at], truth[at], scale).max() for at in chunks(truth)]).max().item()
     if error <= tolerance:
         return Comparison(error, tolerance)
 
@@ -168,11 +176,11 @@ def compare(
         own = truth
     tolerance = floor and max(tolerance, MULTIPLE * calibrate(own, truth, prior).error)
     wrong, error = torch.empty_like(truth, dtype=torch.bool), 0.0
-    for at in chunks(truth.shape):
+    for at in chunks(truth):
         distance = _distance(value[at], truth[at], scale)
         wrong[at] = (distance > tolerance) & (_distance(value[at], own[at], scale) > floor)
         error = max(error, distance.masked_fill_(distance > tolerance, 0).max().item())
-    count = sum(int(wrong[at].sum()) for at in chunks(truth.shape))
+    count = sum(int(wrong[at].sum()) for at in chunks(truth))
     if 0 < count <= max(1, UNSTABLE_SHARE * truth.numel()):
         left = torch.ones(count, dtype=torch.bool, device=truth.device)
         for neighbour in neighbours(max(floor or FLOORS[torch.float32], tolerance) / 8):
@@ -180,14 +188,14 @@ def compare(
                 left &= _distance(value[wrong], neighbour[wrong], scale) > tolerance
         wrong[wrong.clone()] = left
         count = int(left.sum())
-    return Comparison(error, tolerance, count > 0, _locate(value, truth, wrong, scale) if count and locate else None)
+    return Comparison(error, tolerance, _locate(value, truth, wrong, scale) if count else None)
 
 
 def _locate(value: torch.Tensor, truth: torch.Tensor, wrong: torch.Tensor, scale: float) -> Mismatch:
     count = not_finite = 0
     corners: list[list[int]] = []
     worst: tuple[float, tuple[int, ...]] = (-1.0, ())
-    for at in chunks(truth.shape):
+    for at in chunks(truth):
         mask = wrong[at]
         places = mask.nonzero()
         if not len(places):

@@ -136,7 +136,7 @@ class Exam:
             if piece.rows:
                 outputs = {path: value[piece.rows] for path, value in outputs.items()}
             for path, comparison in compare_piece(outputs, piece, trial.priors, self._precision):
-                if comparison.failed:
+                if comparison.mismatch:
                     shape = torch.as_tensor(outputs[path]).shape
                     detail = describe_mismatch(path, comparison, shape, piece.rows and piece.rows.start)
                     context = f"On call {self._calls}, with {trial.variation.description}"

@@ -27,7 +27,7 @@ def _treats_rows_apart(whole: Reference, split: Reference, inputs: Inputs) -> bo
             truth = everything[name][rows]
             if value.shape != truth.shape:
                 return False
-            if compare(value, truth, floor_of(value.dtype), Calibration(), truth.detach, locate=False).failed:
+            if compare(value, truth, floor_of(value.dtype), Calibration(), truth.detach).mismatch:
                 return False
     return True
 

@@ -12,7 +12,15 @@ from torch.utils import _pytree as pytree
 
 from warpsmith.records import Facts, Precision, Task, Value
 from warpsmith.sandbox.judge import precision as truth_finding
-from warpsmith.sandbox.judge.compare import MULTIPLE, UNSTABLE_SHARE, Calibration, calibrate, floor_of, scale_of
+from warpsmith.sandbox.judge.compare import (
+    MULTIPLE,
+    UNSTABLE_SHARE,
+    Calibration,
+    calibrate,
+    floor_of,
+    is_far_off,
+    scale_of,
+)
 from warpsmith.sandbox.judge.problem import Expected, Problem, Trial, as_tensor, compare_piece, draw
 from warpsmith.sandbox.judge.reference import Inputs, InvalidTask, Outputs, Piece, Reference
 from warpsmith.sandbox.judge.variations import Variation, free_leaves, is_symmetric, move_weights, secret_seed
@@ -293,10 +301,15 @@ class Probe:
         shaped = all(getattr(x, "shape", ()) == getattr(piece.truth[name], "shape", ()) for name, x in other.items())
         equal = all(as_tensor(value) is not None or value == piece.truth[name] for name, value in other.items())
         for reason, fake in fakes.items() if shaped and equal else ():
-            comparisons = compare_piece(fake, piece, priors, self._precision, locate=False)
-            if not any(comparison.failed for _, comparison in comparisons):
+            if any(self._is_far_off(fake[name], piece.truth[name], prior) for name, prior in priors.items()):
+                continue
+            if not any(comparison.mismatch for _, comparison in compare_piece(fake, piece, priors, self._precision)):
                 return reason
         return ""
+
+    def _is_far_off(self, value: Any, truth: Any, prior: Calibration) -> bool:
+        is_tensor = isinstance(value, torch.Tensor)
+        return is_tensor and is_far_off(value, truth, floor_of(value.dtype, self._precision), prior)
 
     def _first(self, ladder: Sequence[Variation], plain: Trial) -> Trial | None:
         return next(filter(None, (self._try(variation, plain) for variation in ladder)), None)

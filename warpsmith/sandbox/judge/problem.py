@@ -29,7 +29,7 @@ def as_tensor(value: Any, *, exact: bool = False) -> torch.Tensor | None:
 
 
 def compare_piece(
-    outputs: Outputs, piece: Piece, priors: Mapping[str, Calibration], precision: Precision, *, locate: bool = True
+    outputs: Outputs, piece: Piece, priors: Mapping[str, Calibration], precision: Precision
 ) -> Iterator[tuple[str, Comparison]]:
     """Compare the numeric outputs, which must already have the piece's shapes."""
     for name, wanted in piece.truth.items():
@@ -37,7 +37,7 @@ def compare_piece(
         if value is not None and truth is not None:
             floor, prior = floor_of(value.dtype, precision), priors.get(name, Calibration())
             own, near = partial(piece.own, name), partial(piece.neighbours, name)
-            yield name, compare(value.to(truth.device), truth, floor, prior, own, near, locate=locate)
+            yield name, compare(value.to(truth.device), truth, floor, prior, own, near)
 
 
 @dataclass(frozen=True)
