@@ -1,17 +1,18 @@
-"""How well a timing repeats: one kernel against itself, on an idle machine and then while every builder is busy."""
+"""How well a timing repeats: one kernel against itself, on an idle machine and while the builders are busy."""
 
 import ast
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
+from typing import get_args
 
 from common import RULES, correct, example, gpu_sandbox, machine, renewed
 
-from warpsmith.records import NOISE
+from warpsmith.records import Clock, Timing
 from warpsmith.sandbox.build.discover import discover
 
-REPEATS = 20
+REPEATS, ROUNDS = 20, 4
 
 
 def main() -> None:
@@ -25,18 +26,24 @@ def main() -> None:
             while not done.is_set():
                 sandbox.backend.build(discover(ast.parse(renewed(source)))[0][0].spec, source, stock=False)
 
-        def repeat() -> list:
-            return [correct(sandbox.evaluate(task, source, rules)).timing for _ in range(REPEATS)]
+        def repeat() -> list[Timing]:
+            verdicts = [correct(sandbox.evaluate(task, source, rules)) for _ in range(REPEATS // ROUNDS)]
+            return [verdict.timing for verdict in verdicts if verdict.timing]
 
-        idle = repeat()
-        for _ in range(sandbox.backend.builders):
-            threads.submit(keep_building)
-        try:
-            busy = repeat()
-        finally:
-            done.set()
+        sandbox.evaluate(task, source, rules)  # so that its own build does not wait behind the others
+        idle, busy = [], []
+        for _ in range(ROUNDS):  # in turn, so that a drift of the machine is not put down to the builds
+            idle += repeat()
+            done.clear()
+            builders = [threads.submit(keep_building) for _ in range(sandbox.backend.builders - 1)]
+            try:
+                busy += repeat()
+            finally:
+                done.set()
+            for builder in builders:
+                builder.result()
 
-    for clock in NOISE:
+    for clock in get_args(Clock):
         quiet, loaded = ([timing.on(clock).median for timing in timings] for timings in (idle, busy))
         pairs = list(itertools.permutations(idle, 2))
         wins = sum(first.against(second, clock) == "faster" for first, second in pairs)

@@ -12,7 +12,7 @@ from common import EXAMPLES, RULES, correct, example, gpu_sandbox, machine, rene
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--candidates", type=int, default=64)
-    parser.add_argument("--no-stock", action="store_true")
+    parser.add_argument("--stock-candidates", type=int, default=64, help="a multiple of the cores keeps them full")
     args = parser.parse_args()
     print(machine())
     examples = [example(name) for name in EXAMPLES]
@@ -31,8 +31,7 @@ def main() -> None:
     print(
         f"Warpsmith: {ours:.1f} s, {60 * len(pairs) / ours:.0f} a minute;", *(f"{k} {v:.2f}" for k, v in phases.items())
     )
-    if args.no_stock:
-        return
+    pairs = pairs[: args.stock_candidates]
 
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
         folder = Path(name)
@@ -40,7 +39,7 @@ def main() -> None:
         _, judging = timed(lambda: require(stock(pairs, folder)))
     theirs = building + judging
     print(f"stock: {building:.0f} s to build, {judging:.0f} s to judge, {60 * len(pairs) / theirs:.1f} a minute")
-    print(f"ratio: {theirs / ours:.1f}x")
+    print(f"ratio: {theirs / len(pairs) / (ours / len(verdicts)):.1f}x")
 
 
 if __name__ == "__main__":

@@ -14,8 +14,9 @@ Clock = Literal["latency", "device"]
 Precision = Literal["default", "tf32", "fp16", "bf16"]
 Outcome = Literal["faster", "tie", "slower"]
 
-# How far one kernel's median moves between processes, which no interval from one process shows.
-NOISE: dict[Clock, float] = {"latency": 0.05, "device": 0.02}
+# How far one kernel's median moves from process to process, which no interval within one process shows. A GPU's own
+# work repeats closely; the host's share of a call does not, least of all on a virtual machine.
+DEVICE_NOISE, HOST_NOISE, CPU_NOISE = 0.02, 0.25, 0.10
 
 
 class Record(BaseModel):
@@ -116,11 +117,18 @@ class Timing(Record):
     def on(self, clock: Clock) -> Interval:
         return self.latency if clock == "latency" else self.device
 
+    def noise(self, clock: Clock) -> float:
+        """In microseconds."""
+        if self.latency == self.device:  # on the CPU there is one clock
+            return CPU_NOISE * self.latency.median
+        host = max(0.0, self.latency.median - self.device.median) if clock == "latency" else 0.0
+        return DEVICE_NOISE * self.device.median + HOST_NOISE * host
+
     def against(self, other: "Timing", clock: Clock) -> Outcome:
-        mine, theirs, margin = self.on(clock), other.on(clock), 1 + NOISE[clock]
-        if mine.high * margin < theirs.low:
+        mine, theirs = self.on(clock), other.on(clock)
+        if mine.high + self.noise(clock) < theirs.low:
             return "faster"
-        return "slower" if theirs.high * margin < mine.low else "tie"
+        return "slower" if theirs.high + other.noise(clock) < mine.low else "tie"
 
 
 class Baseline(Record):

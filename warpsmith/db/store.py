@@ -14,7 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from warpsmith.db.engine import cause_of, open_engine, parse_location, shown, sqlite_file
 from warpsmith.db.tables import attempts, runs, sources
 from warpsmith.errors import SetupError
-from warpsmith.records import NOISE, Attempt, Certificate, Clock, Draft, Message, Reply, Run, Task, Verdict
+from warpsmith.records import Attempt, Certificate, Clock, Draft, Message, Reply, Run, Task, Verdict
 from warpsmith.summary import Summary, summarize
 from warpsmith.text import digest
 
@@ -191,12 +191,13 @@ class Store:
             for column, value in ((attempts.c.device, device), (attempts.c.precision, precision))
             if value
         ]
-        fastest = _scoped(sa.select(sa.func.min(first)), task_hash, run_id).where(*conditions).scalar_subquery()
-        query = _scoped(sa.select(attempts.c.id), task_hash, run_id).where(
-            *conditions, first <= fastest.correlate(None) * (1 + NOISE[clock])
-        )
-        rows = self._rows(query.order_by(second, first, attempts.c.id).limit(1))
-        return self.attempt(rows[0].id) if rows else None
+        query = _scoped(sa.select(attempts.c.id), task_hash, run_id).where(*conditions).limit(1)
+        for row in self._rows(query.order_by(first, attempts.c.id)):
+            verdict = self.attempt(row.id).verdict
+            assert verdict and verdict.timing
+            tied = query.where(first <= verdict.timing.on(clock).median + verdict.timing.noise(clock))
+            return self.attempt(self._rows(tied.order_by(second, first, attempts.c.id))[0].id)
+        return None
 
 
 def _scoped(query: Any, task_hash: str | None, run_id: int | None) -> Any:

@@ -3,7 +3,6 @@
 Only the controller writes to the database, so work that a lost node takes with it is simply done again.
 """
 
-import glob
 import logging
 import socket
 import sys
@@ -20,7 +19,7 @@ from warpsmith.sandbox.build.spec import Built, Spec
 from warpsmith.sandbox.build.toolchain import Toolchain
 from warpsmith.sandbox.cache import default_root
 from warpsmith.sandbox.cores import divide_cores
-from warpsmith.sandbox.devices import choose_devices
+from warpsmith.sandbox.devices import choose_devices, machine_gpus
 from warpsmith.sandbox.judge.requests import Evaluate, Request
 from warpsmith.sandbox.local import LocalBackend
 from warpsmith.sandbox.options import Options
@@ -67,7 +66,7 @@ def _returning_errors(work: Callable[..., Any], *args: Any) -> Any:
 
 def _build_here(terms: _Terms, spec: Spec, source: str, arch: str, stock: bool) -> _Shipped:
     compiler = make_compiler(terms.here())
-    cores = divide_cores(len(glob.glob("/dev/nvidia[0-9]*")))[1]
+    cores = divide_cores(len(machine_gpus())).general
     built = build(replace(compiler, jail=replace(compiler.jail, cores=cores)), spec, source, arch, stock=stock)
     entries = compiler.cache.root / "entries"
     names = built.extension.entries if built.extension else []

@@ -1,6 +1,9 @@
 """Which cores compile and which are kept for timing."""
 
+import contextlib
 import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 
@@ -13,10 +16,36 @@ def _physical_cores() -> list[frozenset[int]]:
     return [frozenset(group) for group in groups.values()]
 
 
-def divide_cores(gpu_count: int) -> tuple[frozenset[int], frozenset[int]]:
-    """The processors for judges and workers, and those for compilers. With too few cores, both get them all."""
+@dataclass(frozen=True)
+class Cores:
+    """`timing` has, for each GPU of the machine, a processor for its judge and one for the worker being timed."""
+
+    general: frozenset[int]
+    timing: tuple[tuple[int, int], ...] = ()
+
+
+def divide_cores(gpu_count: int) -> Cores:
+    """Every process on the machine arrives at the same division. With too few cores none is set aside."""
     cores = _physical_cores()
-    everything = frozenset[int]().union(*cores)
-    reserved = min(max(2, len(cores) * 3 // 8), 8 * gpu_count) if len(cores) >= 4 else 0
-    judging = frozenset[int]().union(*cores[:reserved])
-    return judging or everything, everything - judging
+    # A virtual machine hides which processors share a core, but they are neighbours: so leave a gap where we can.
+    each = next((each for each in (4, 2) if 0 < each * gpu_count <= len(cores) // (4 if each == 4 else 2)), 0)
+    timing = [(min(cores[each * gpu]), min(cores[each * gpu + each // 2])) for gpu in range(gpu_count) if each]
+    return Cores(frozenset[int]().union(*cores[each * gpu_count :]), tuple(timing))
+
+
+@contextlib.contextmanager
+def pinned(processors: Mapping[int, int]) -> Iterator[None]:
+    """Hold the main thread of each process, by its id, to one processor."""
+    before = os.sched_getaffinity(0)
+
+    def move(process: int, to: Iterable[int]) -> None:
+        with contextlib.suppress(OSError):  # it has died
+            os.sched_setaffinity(process, to)
+
+    for process, processor in processors.items():
+        move(process, [processor])
+    try:
+        yield
+    finally:
+        for process in processors:
+            move(process, before)

@@ -17,12 +17,13 @@ _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
 @dataclass(frozen=True)
 class Device:
-    """`identity` is a GPU's UUID, as CUDA_VISIBLE_DEVICES takes it."""
+    """`identity` is a GPU's UUID, as CUDA_VISIBLE_DEVICES takes it, and `slot` its place in `machine_gpus`."""
 
     kind: str
     name: str
     identity: str = ""
     arch: str = DEFAULT_ARCH
+    slot: int = 0
 
     def lock(self, cache: Path) -> Path:
         """A GPU is shared by all users of the machine. Nobody can claim the CPU, so its lock is only among our own."""
@@ -34,6 +35,11 @@ def cpu() -> Device:
         if found := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
             return Device("cpu", f"{found[1].strip()} (CPU)")
     return Device("cpu", f"{platform.machine()} (CPU)")
+
+
+def machine_gpus() -> list[str]:
+    """The PCI addresses of all GPUs, those hidden from this process too."""
+    return sorted(path.name.lower() for path in Path("/proc/driver/nvidia/gpus").glob("*"))
 
 
 @functools.cache
@@ -53,9 +59,11 @@ def gpus() -> tuple[Device, ...]:
         driver.cuDeviceGetUuid_v2(identity, index)
         driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, index)
         driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, index)
+        driver.cuDeviceGetPCIBusId(address := ctypes.create_string_buffer(32), len(address), index)
+        slot = next((at for at, known in enumerate(machine_gpus()) if known == address.value.decode().lower()), index)
         prefix = "MIG" if b"MIG" in name.value else "GPU"
         arch = f"sm_{major.value}{minor.value}"
-        found.append(Device("cuda", name.value.decode(), f"{prefix}-{uuid.UUID(bytes=identity.raw)}", arch))
+        found.append(Device("cuda", name.value.decode(), f"{prefix}-{uuid.UUID(bytes=identity.raw)}", arch, slot))
     return tuple(found)
 
 

@@ -12,7 +12,7 @@ from warpsmith.sandbox.build.host import header
 from warpsmith.sandbox.build.runtime import build_runtime
 from warpsmith.sandbox.build.spec import Built, Spec
 from warpsmith.sandbox.cores import divide_cores
-from warpsmith.sandbox.devices import Device
+from warpsmith.sandbox.devices import Device, gpus, machine_gpus
 from warpsmith.sandbox.judge.requests import Request, Setup
 from warpsmith.sandbox.judges import Judges
 from warpsmith.sandbox.options import Options
@@ -28,13 +28,12 @@ class LocalBackend:
         if on_gpu:
             compiler.toolchain.require_cuda()
         # Timing needs cores that no compiler runs on. The CPU as a device needs them all, so there builds wait.
-        judging, building = divide_cores(len(devices) if on_gpu else 0)
-        self._judge_jail = replace(compiler.jail, cores=judging)
-        self.compiler = replace(compiler, jail=replace(compiler.jail, cores=building))
-        self.builders = options.builders or len(building)
+        self._cores = divide_cores(max(len(machine_gpus()), len(gpus())) if on_gpu else 0)
+        self.compiler = replace(compiler, jail=replace(compiler.jail, cores=self._cores.general))
+        self.builders = options.builders or len(self._cores.general)
         self._builders = threading.Semaphore(self.builders)
         self._machine = contextlib.nullcontext() if on_gpu else threading.Lock()
-        per_device = options.judges or (max(1, min(4, len(judging) // len(devices))) if on_gpu else 1)
+        per_device = options.judges or (max(1, min(4, self.builders // (2 * len(devices)))) if on_gpu else 1)
         self.judges = Judges(devices, per_device, self._setup)
         self.width = self.builders + 2 * self.judges.capacity if on_gpu else 1
 
@@ -43,7 +42,8 @@ class LocalBackend:
         return Setup(
             device=device,
             cache=self.compiler.cache,
-            jail=self._judge_jail,
+            jail=self.compiler.jail,
+            timing_cores=self._cores.timing[device.slot] if self._cores.timing else None,
             runtime=build_runtime(self.compiler),
             compiler=toolchain.cxx_version + (f"; nvcc {toolchain.cuda_version}" if self.kind == "cuda" else ""),
             toolchain_folders=toolchain.folders,

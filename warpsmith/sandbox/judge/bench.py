@@ -9,6 +9,7 @@ import torch
 
 from warpsmith.records import Baseline, Rules, Status, Timing
 from warpsmith.sandbox.build.spec import Built
+from warpsmith.sandbox.cores import pinned
 from warpsmith.sandbox.judge.exam import Budget, Exam
 from warpsmith.sandbox.judge.forkserver import ForkServer
 from warpsmith.sandbox.judge.problem import Problem
@@ -123,7 +124,10 @@ class Bench:
 
     def time(self, exams: dict[str, Exam], effort: Effort, source: str = "") -> dict[str, Timing]:
         """All latencies come first, since recording a profile slows a process for good."""
-        with self.machine.turns.alone():
+        cores, processors = self.machine.setup.timing_cores, {}
+        if cores:
+            processors = {exam.session.pid: cores[1] for exam in exams.values()} | {0: cores[0]}
+        with self.machine.turns.alone(), pinned(processors):
             for _ in range(effort.rounds):
                 self._each(exams, lambda exam: exam.sample_latency(effort.latency))
             self._each(exams, lambda exam: exam.sample_profile(effort.profile))

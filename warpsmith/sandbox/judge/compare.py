@@ -141,12 +141,12 @@ def calibrate(reference: torch.Tensor, truth: torch.Tensor, prior: Calibration |
 
 
 def is_far_off(value: torch.Tensor, truth: torch.Tensor, floor: float, prior: Calibration) -> bool:
-    """A quick look at the first chunk. If this says yes, `compare` would find a mismatch, at greater cost."""
+    """A quick look at the first chunk. It is for answers that are wrong wholesale, on which `compare` is slow."""
     if truth.numel() == 0:
         return False
     at = next(chunks(truth))
     off = _distance(value[at], truth[at], _scale(truth, value.dtype, prior)) > max(floor, MULTIPLE * prior.error)
-    return int(off.sum()) > max(2, 4 * UNSTABLE_SHARE * truth.numel())
+    return int(off.sum()) > 4 * UNSTABLE_SHARE * truth.numel()
 
 
 def compare(

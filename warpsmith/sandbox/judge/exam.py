@@ -28,6 +28,7 @@ from warpsmith.sandbox.worker.commands import Call, Disable, PeakMemory
 POISONS = (0xFF, 0x7F)
 # An ordinary number in every float type: a NaN would change `result + 0 * garbage`, and so seem to matter.
 FINITE_GARBAGE = 0x3F
+_MAY_SPIN = len(os.sched_getaffinity(0)) > 1
 
 
 @dataclass(frozen=True)
@@ -192,9 +193,8 @@ class Exam:
     def sample_latency(self, budget: Budget) -> None:
         if self._on_gpu:
             self._peak()
-        has_own_core = len(os.sched_getaffinity(0)) > 1
         for left in reversed(range(self._count(budget))):
-            report = self.call(next(self._timed), spin=has_own_core and left > 0)
+            report = self.call(next(self._timed), spin=_MAY_SPIN and left > 0)
             self._latencies.append(report.nanoseconds / 1000)
         if self._on_gpu:
             self._peak_bytes = self._peak()

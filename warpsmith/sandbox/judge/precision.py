@@ -8,7 +8,7 @@ from warpsmith.sandbox.judge.compare import Calibration, compare, floor_of
 from warpsmith.sandbox.judge.reference import Inputs, Reference
 from warpsmith.sandbox.runtime import flat
 
-PIECE_BYTES = 128 << 20
+PIECE_BYTES = 64 << 20
 
 
 def _treats_rows_apart(whole: Reference, split: Reference, inputs: Inputs) -> bool:
@@ -54,7 +54,7 @@ def choose(reference: Reference, inputs: Inputs, output_bytes: int, is_random: b
     """The most exact form of the reference that runs within `memory`. It may change `inputs`."""
     input_bytes = sum(flat(tensor).nbytes for tensor in inputs.tensors.values())
     size = input_bytes + output_bytes
-    if size > 8 * PIECE_BYTES and not (is_random or reference.stateful or reference.changed):
+    if size > 4 * PIECE_BYTES and not (is_random or reference.stateful or reference.changed):
         reference = _in_pieces(reference, inputs, max(input_bytes, output_bytes))
     # Beside the arenas and the worker's output there must be room for doubled inputs, outputs and temporaries.
     fits = reference.rows or 5 * size + output_bytes < memory
@@ -64,7 +64,7 @@ def choose(reference: Reference, inputs: Inputs, output_bytes: int, is_random: b
             break
         try:
             wider = reference.in_precision(dtype)
-            next(wider.fresh().pieces(inputs, 0))
+            _ = next(wider.fresh().pieces(inputs, 0)).truth
         except (RuntimeError, TypeError, ValueError, AssertionError):
             continue
         return wider

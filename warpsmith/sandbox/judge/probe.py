@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from warpsmith.records import Facts, Precision, Task, Value
 from warpsmith.sandbox.judge import precision as truth_finding
 from warpsmith.sandbox.judge.compare import (
+    FEW,
     MULTIPLE,
     UNSTABLE_SHARE,
     Calibration,
@@ -117,8 +118,7 @@ class Probe:
         self._reference = truth_finding.choose(self._reference, inputs, self._sizes[1], self._random, self._memory)
         del inputs
         self._refuse_noise()
-        self._move_weights()
-        trials = self._trials()
+        trials = self._trials(self._move_weights())
         reference, slack = self._reference, 4 if self._varies else 1
         weights = reference.model.state_dict()
         floors = [floor_of(form.dtype, self._precision) for form in self._expected.values() if form.dtype]
@@ -234,18 +234,17 @@ class Probe:
         if self._not_finite == 1:
             raise InvalidTask("every element of the reference's output is NaN or infinite")
 
-    def _move_weights(self) -> None:
-        """Take the boldest change of weights that the reference stays sound under."""
+    def _move_weights(self) -> Trial | None:
+        """Take the boldest change of weights that the reference stays sound under, and try plain inputs."""
         original = self._reference
-        if not original.model.state_dict():
-            return
-        for flip in (True, False):
+        for flip in (True, False) if original.model.state_dict() else ():
             loading.seed_all(secret_seed(), self._device)
             move_weights(model := copy.deepcopy(original.model), flip=flip)
             self._reference = replace(original, model=model).in_precision(original.dtype)
-            if self._try(self._plain, None):
-                return
+            if plain := self._try(self._plain, None):
+                return plain
         self._reference = original
+        return self._try(self._plain, None)
 
     def _try(self, variation: Variation, plain: Trial | None) -> Trial | None:
         """None if the reference breaks on the variation or is ill-conditioned there."""
@@ -266,8 +265,10 @@ class Probe:
 
     def _weigh(self, variation: Variation, plain: Trial | None) -> tuple[Trial | None, str]:
         first = self._sample(variation)
-        other, priors = first.default, _calibrations(first)
-        unsound = _not_finite(first) > 1.5 * self._not_finite
+        other, unsound = first.default, _not_finite(first) > 1.5 * self._not_finite
+        # A few numbers say little about their scale or their error, so two draws are pooled.
+        is_few = any(getattr(value, "shape", torch.Size()).numel() < FEW for value in other.values())
+        priors = _calibrations(first) if is_few else {}
         del first
         piece = self._sample(variation)
         priors = {name: found.pooled(priors.get(name, found)) for name, found in _calibrations(piece).items()}
@@ -314,8 +315,7 @@ class Probe:
     def _first(self, ladder: Sequence[Variation], plain: Trial) -> Trial | None:
         return next(filter(None, (self._try(variation, plain) for variation in ladder)), None)
 
-    def _trials(self) -> list[Trial]:
-        plain = self._try(self._plain, None)
+    def _trials(self, plain: Trial | None) -> list[Trial]:
         reason = self._reason
         if plain is None:
             raise InvalidTask(reason)

@@ -127,9 +127,12 @@ class Piece:
 
     def __init__(self, reference: Reference, inputs: Inputs, seed: int, rows: slice | None) -> None:
         self._reference, self._inputs, self._seed, self.rows = reference, inputs, seed, rows
-        self.truth = reference.truth(inputs, seed)
         if reference.stateful:
-            _ = self.default  # it must not miss a call
+            _ = self.truth, self.default  # neither may miss a call
+
+    @cached_property
+    def truth(self) -> Outputs:
+        return self._reference.truth(self._inputs, self._seed)
 
     @cached_property
     def default(self) -> Outputs:

@@ -18,6 +18,7 @@ class Setup:
     device: Device
     cache: Cache
     jail: Jail
+    timing_cores: tuple[int, int] | None
     runtime: Path
     compiler: str
     toolchain_folders: tuple[Path, ...]

@@ -61,7 +61,7 @@ class Session:
     ) -> None:
         self.loads: list[str] = []
         self._forks, self._timeout, self._spent = forks, timeout, 0.0
-        self._buffer, self._started, self._pid = b"", False, 0
+        self._buffer, self._started, self.pid = b"", False, 0
         self._holding = False
         self._memory = start.place.memory
         with contextlib.ExitStack() as stack, contextlib.ExitStack() as theirs:
@@ -74,7 +74,7 @@ class Session:
                 stack.enter_context(ours).settimeout(timeout)
                 theirs.enter_context(other)
             shared = [self.mailbox.descriptor, inputs.descriptor, outputs.descriptor]
-            self._pid = forks.fork([self._log, control.fileno(), doorbell.fileno(), *shared])
+            self.pid = forks.fork([self._log, control.fileno(), doorbell.fileno(), *shared])
             stack.callback(self._reap)
             theirs.close()
             self.send(replace(start, place=replace(start.place, folder=self._folder)))
@@ -82,14 +82,14 @@ class Session:
 
     def kill(self) -> None:
         """Stop the worker at once. `close` then waits for it, which on a GPU takes a while."""
-        if self._pid:
-            kill_tree(self._pid)
+        if self.pid:
+            kill_tree(self.pid)
 
     def close(self) -> None:
         self._cleanup.close()
 
     def _reap(self) -> int:
-        pid, self._pid = self._pid, 0
+        pid, self.pid = self.pid, 0
         return self._forks.reap(pid) if pid else 0
 
     def send(self, command: object) -> None:
@@ -128,7 +128,7 @@ class Session:
                 ready = select.select([self._control, self._doorbell], [], [], _WATCH_SECONDS)[0]
                 problem, now = watch.too_much_output(self._log), time.monotonic()
                 if not problem and now - watched >= _WATCH_SECONDS:
-                    problem, watched = watch.excess(self._pid, self._folder, self._memory), now
+                    problem, watched = watch.excess(self.pid, self._folder, self._memory), now
                 if problem:
                     raise Failed(Status.RUNTIME_ERROR, f"the candidate {problem}")
                 if self._control in ready:
