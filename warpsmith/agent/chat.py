@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from warpsmith.agent import prices
@@ -50,7 +51,7 @@ class ChatModel:
     def ask(self, question: Question) -> Reply:
         began = time.monotonic()
         messages = [message.model_dump() for message in question.messages]
-        received = self._endpoint.persistently(lambda: self._negotiate(messages, question), question)
+        received = self._negotiate(messages, question)
         text, reasoning = (self._endpoint.redact("".join(parts)) for parts in (received.text, received.reasoning))
         sent = sum(len(message.content) for message in question.messages)
         usage = self._usage(received, sent)
@@ -67,7 +68,7 @@ class ChatModel:
         while True:
             options = dict(self._options)
             try:
-                return self._stream(messages, options, question)
+                return self._endpoint.persistently(partial(self._stream, messages, options, question), question)
             except BadRequest as error:
                 if "max_completion_tokens" in str(error) and "max_tokens" in options:
                     options["max_completion_tokens"] = options.pop("max_tokens")

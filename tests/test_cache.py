@@ -1,0 +1,79 @@
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from warpsmith.sandbox.cache import Cache
+from warpsmith.sandbox.judge.turns import Turns
+
+
+def fill(size):
+    return lambda entry: (entry / "data").write_bytes(b"x" * size)
+
+
+def test_an_entry_that_many_want_is_made_once(tmp_path):
+    made = []
+
+    def make(entry):
+        made.append(entry)
+        time.sleep(0.1)
+        fill(3)(entry)
+
+    with ThreadPoolExecutor(8) as threads:
+        found = list(threads.map(lambda _: (Cache(tmp_path).get("a-1", make) / "data").read_bytes(), range(8)))
+    assert (len(made), found) == (1, [b"xxx"] * 8)
+
+
+def test_a_process_killed_while_making_an_entry_leaves_none_and_blocks_nobody(tmp_path):
+    script = f"""import os, pathlib
+from warpsmith.sandbox.cache import Cache
+Cache(pathlib.Path({str(tmp_path)!r})).get("a-1", lambda entry: ((entry / "data").touch(), os.kill(os.getpid(), 9)))"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -9
+    cache = Cache(tmp_path)
+    assert (cache.get("a-1", fill(3)) / "data").read_bytes() == b"xxx"
+    with cache.scratch() as in_use:
+        for folder in (tmp_path / "scratch").iterdir():
+            os.utime(folder, (0, 0))
+        cache.trim()
+        assert list((tmp_path / "scratch").iterdir()) == [in_use]
+
+
+def test_trimming_takes_the_longest_unused_and_spares_what_may_be_in_use(tmp_path):
+    cache = Cache(tmp_path, limit=250)
+    for age, name in enumerate(("a-1", "a-2", "a-3", "a-4")):
+        os.utime(cache.get(name, fill(100)), (age, age))
+    cache.find("a-1")
+    assert cache.trim() == 200
+    assert [entry.path.name for entry in cache.entries()] == ["a-4", "a-1"]
+    assert cache.trim(0) == 100
+
+
+def test_the_cache_command_shows_and_clears(cli):
+    Cache(cli.folder / "cache").get("host-1", fill(100))
+    assert cli("cache", "--cache", "cache", "--json").rows[0]["bytes"] == 100
+    assert cli("cache", "--cache", "cache", "--clear", "--json").rows[0]["entries"] == 0
+
+
+def test_one_who_times_has_the_device_alone(tmp_path):
+    present, clashes, lock = set(), [], threading.Lock()
+
+    def judge(number):
+        turns = Turns(tmp_path / "gpu.lock")
+        for _ in range(20):
+            turns.share()
+            with lock:
+                present.add(number)
+            time.sleep(0.001)
+            present.discard(number)
+            with turns.alone():
+                present.add(number)
+                time.sleep(0.001)
+                clashes.append(present != {number})
+                present.discard(number)
+            turns.leave()
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(judge, range(4)))
+    assert clashes == [False] * 80
