@@ -6,7 +6,12 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from common import EXAMPLES, RULES, correct, example, gpu_sandbox, machine, renewed, require, stock, timed
+from common import EXAMPLES, correct, example, gpu_sandbox, machine, renewed, require, stock, timed
+
+from warpsmith.records import Rules
+
+# Baselines are timed once for each task, and on neither side are they part of the figure.
+RULES = Rules(language="cuda", baselines=("eager",))
 
 
 def main() -> None:
@@ -36,9 +41,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
         folder = Path(name)
         _, building = timed(lambda: list(threads.map(lambda pair: require(stock([(None, pair[1])], folder)), pairs)))
+        print(f"stock: {building:.0f} s to build {len(pairs)}", flush=True)
         _, judging = timed(lambda: require(stock(pairs, folder)))
     theirs = building + judging
-    print(f"stock: {building:.0f} s to build, {judging:.0f} s to judge, {60 * len(pairs) / theirs:.1f} a minute")
+    print(f"stock: {judging:.0f} s to judge, {60 * len(pairs) / theirs:.1f} a minute")
     print(f"ratio: {theirs / len(pairs) / (ours / len(verdicts)):.1f}x")
 
 

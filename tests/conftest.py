@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from warpsmith.sandbox.local import LocalBackend
 from warpsmith.sandbox.options import Options
 from warpsmith.sandbox.pipeline import Pipeline
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # or children of a background job would ignore it
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -22,7 +22,9 @@ def cluster():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which keeps every node on loopback
-        head = NODE | {"num_gpus": len(gpus()[:1]), "include_dashboard": False}
+        # Even with usage statistics off, Ray's API server asks the cloud's metadata address where it is running.
+        patch.setattr("ray._private.node.Node.start_api_server", lambda *args, **kwargs: None)
+        head = NODE | {"num_gpus": len(gpus()[:1]), "include_dashboard": False, "no_monitor": True}
         started = cluster_utils.Cluster(initialize_head=True, head_node_args=head)
         yield started
         started.shutdown()

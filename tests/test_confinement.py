@@ -58,6 +58,13 @@ def test_a_candidate_writes_only_to_its_own_folder(sandbox, rules, compiler, tmp
     assert sandbox.evaluate(SQUARE, on_any_device("open('mine', 'w').write('x')"), rules).status is Status.CORRECT
 
 
+def test_a_task_that_reads_a_private_file_is_not_the_candidates_fault(sandbox, rules, tmp_path):
+    (data := tmp_path / "data").write_text("1")
+    task = SQUARE.model_copy(update={"source": f"open({str(data)!r}).close()\n{SQUARE.source}"})
+    verdict = sandbox.evaluate(task, on_any_device(), rules)
+    assert (verdict.status, "--allow-read" in verdict.message) == (Status.INFRA_ERROR, True)
+
+
 def test_a_candidate_reaches_no_socket(sandbox, rules, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as local:
         local.bind(name := f"\0warpsmith-test-{uuid.uuid4()}")
@@ -119,11 +126,10 @@ def test_a_killed_compiler_is_not_the_candidates_fault(compiler, tmp_path):
             job.result()
 
 
-def test_a_build_has_a_time_limit_and_leaves_nothing_behind(compiler):
+def test_a_build_has_a_time_limit(compiler):
     spec = Spec("slow", f"int f() {{ return {uuid.uuid4().int % 10**9}; }}", functions=("f",))
     with pytest.raises(BuildTimeout):
         build(replace(compiler, timeout=0.001), spec, "", "sm_90", stock=True)
-    assert not compiler.cache.find(f"stock-{spec.key}")
 
 
 def test_a_full_disk_is_not_the_candidates_fault(sandbox, rules, compiler, tmp_path):

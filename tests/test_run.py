@@ -68,6 +68,7 @@ def test_a_stopped_run_resumes_without_paying_for_a_reply_again(cli, run, how, c
         with cli.start(*run(server, "--turns", 3)) as first:
             eventually(lambda: "judging attempt 2" in first.stderr.readline())
             first.send_signal(how)
+            first.communicate()
         assert first.returncode == code
         (result,) = cli(*run(server, "--turns", 3, "--resume", "--timeout", 3)).rows
     assert (len(server.requests), result["run_id"], result["best"]["attempt_id"]) == (3, 1, 1)

@@ -6,8 +6,12 @@ from dataclasses import dataclass
 from warpsmith.summary import Summary
 
 
-@dataclass(frozen=True)
+@dataclass
 class Spent:
+    """What a run's stored attempts add up to. `unpriced` means that the cost of some reply is unknown."""
+
+    attempts: int = 0
+    last_id: int | None = None
     replies: int = 0
     tokens: int = 0
     dollars: float = 0.0
@@ -20,14 +24,17 @@ class Spent:
 
     @classmethod
     def on(cls, attempts: Iterable[Summary]) -> "Spent":
-        replies, tokens, dollars, seconds, unpriced = 0, 0, 0.0, 0.0, False
+        spent = cls()
         for attempt in attempts:
-            replies += attempt["tokens"] is not None
-            tokens += attempt["tokens"] or 0
-            dollars += attempt["dollars"] or 0
-            seconds += attempt["seconds"]
-            unpriced |= attempt["tokens"] is not None and attempt["dollars"] is None
-        return cls(replies, tokens, dollars, seconds, unpriced)
+            spent.attempts += 1
+            spent.last_id = attempt["attempt_id"]
+            spent.seconds += attempt["seconds"]
+            if attempt["tokens"] is not None:
+                spent.replies += 1
+                spent.tokens += attempt["tokens"]
+                spent.dollars += attempt["dollars"] or 0
+                spent.unpriced |= attempt["dollars"] is None
+        return spent
 
 
 @dataclass(frozen=True)
@@ -37,9 +44,9 @@ class Budget:
     dollars: float | None = None
     seconds: float | None = None
 
-    def exhausted(self, turns: int, spent: Spent, seconds: float) -> str | None:
+    def exhausted(self, spent: Spent, seconds: float) -> str | None:
         limits = (
-            ("turn", turns, self.turns),
+            ("turn", spent.replies, self.turns),
             ("token", spent.tokens, self.tokens),
             ("dollar", spent.dollars, self.dollars),
             ("time", seconds, self.seconds),

@@ -30,7 +30,6 @@ class Result:
     """`error` is set if the run ended for a reason that is neither its budget nor a kernel's fault."""
 
     run: Run
-    attempts: int
     best: Attempt | None
     spent: Spent
     stop_reason: str
@@ -52,8 +51,7 @@ class Loop:
         finally:
             self._observer.doing(self._task, None)
         self._store.stop_run(self._run.id, reason)
-        attempts = list(self._store.summaries(run_id=self._run.id))
-        return Result(self._run, len(attempts), best or self._best(), Spent.on(attempts), reason, error)
+        return Result(self._run, best or self._best(), self._spent(), reason, error)
 
     def _search(self) -> str:
         """Returns why it stopped."""
@@ -64,19 +62,17 @@ class Loop:
             raise InfraError(f"{report.refusal.status}: {report.refusal.message}")
         self._conversation = Conversation(task, report, plan.rules, store.attempt, plan.context_tokens)
 
-        stored = list(store.summaries(run_id=self._run.id))
-        began = time.monotonic() - Spent.on(stored).seconds
+        began = time.monotonic() - self._spent().seconds
         self._deadline = began + (plan.budget.seconds or float("inf"))
-        for summary in stored:
+        for summary in store.summaries(run_id=self._run.id):
             if summary["status"] == Status.INFRA_ERROR:
                 self._judge(store.attempt(summary["attempt_id"]))
         while True:
-            stored = list(store.summaries(run_id=self._run.id))
-            spent = Spent.on(stored)
-            if reason := plan.budget.exhausted(spent.replies, spent, time.monotonic() - began):
+            spent = self._spent()
+            if reason := plan.budget.exhausted(spent, time.monotonic() - began):
                 return reason
             try:
-                self._step(store.attempt(stored[-1]["attempt_id"]) if stored else None, spent.replies)
+                self._step(store.attempt(spent.last_id) if spent.last_id else None, spent.replies)
             except Stop as stop:
                 return str(stop)
 
@@ -128,6 +124,9 @@ class Loop:
         self._observer.judged(attempt)
         if attempt.verdict and attempt.verdict.status.blameless:
             raise InfraError(f"{attempt.verdict.status}: {attempt.verdict.message}")
+
+    def _spent(self) -> Spent:
+        return Spent.on(self._store.summaries(run_id=self._run.id))
 
     def _best(self) -> Attempt | None:
         return self._store.best(self._plan.rules.clock, run_id=self._run.id)

@@ -38,7 +38,7 @@ def _before(
     ] = None,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    context.default_map = defaults_from(config, context.command)
+    context.default_map = defaults_from(config, context)
 
 
 def main() -> None:

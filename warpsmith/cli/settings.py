@@ -133,12 +133,13 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     return grouped
 
 
-def defaults_from(path: Path | None, application: Any) -> dict[str, dict[str, Any]]:
+def defaults_from(path: Path | None, context: Any) -> dict[str, dict[str, Any]]:
     """The settings file, as each command's defaults. Its keys are the options that have an environment variable."""
     if path is None and not Path(CONFIG_FILE).exists():
         return {}
     import tomllib
 
+    application = context.command
     path = path or Path(CONFIG_FILE)
     try:
         given = tomllib.loads(read_text(path, "settings file"))
@@ -163,7 +164,7 @@ def defaults_from(path: Path | None, application: Any) -> dict[str, dict[str, An
         items = [str(item) for item in (value if isinstance(value, list) else [value])]
         values[name] = items if known[name].multiple else ",".join(items)
         try:
-            known[name].type_cast_value(None, values[name])
+            known[name].process_value(context, values[name])
         except typer.BadParameter as error:
             raise SetupError(f"{path}: {key}: {error.message}") from None
     return {

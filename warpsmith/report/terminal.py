@@ -183,12 +183,10 @@ def show_result(result: "Result", *, as_json: bool) -> None:
     summary = summarize(best, as_certified=True) if best else None
     if as_json:
         costs = {"tokens": spent.tokens, "dollars": spent.known_dollars, "stop_reason": result.stop_reason}
-        print(
-            json.dumps({"run_id": result.run.id, "task": task, "attempts": result.attempts, "best": summary, **costs})
-        )
+        print(json.dumps({"run_id": result.run.id, "task": task, "attempts": spent.attempts, "best": summary, **costs}))
         return
     cost = f", {spent.tokens:,} tokens" * bool(spent.tokens) + f", ${spent.dollars:.2f}" * bool(spent.known_dollars)
-    _say("", f"{task}: run {result.run.id}, {result.attempts} attempts{cost}; stopped: {result.stop_reason}")
+    _say("", f"{task}: run {result.run.id}, {spent.attempts} attempts{cost}; stopped: {result.stop_reason}")
     if not (best and best.verdict and summary):
         _say("No correct kernel was found.")
         return

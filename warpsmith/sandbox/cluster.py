@@ -188,10 +188,12 @@ class RayBackend:
 
 
 def connect(address: str, device: str | None, options: Options) -> RayBackend:
-    """`address` is as for ray.init: host:port, ray://host:port, auto or local."""
+    """`address` names a running cluster: host:port, ray://host:port or auto."""
     host, _, port = address.removeprefix("ray://").rpartition(":")
+    if address != "auto" and not (host and port.isdigit()):
+        raise SetupError("--ray takes the address of a running cluster: HOST:PORT, ray://HOST:PORT or auto")
     try:
-        if host and port.isdigit():  # Ray itself would keep trying for minutes
+        if host:  # Ray itself would keep trying for minutes
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError, OverflowError) as error:

@@ -16,6 +16,7 @@ from warpsmith.sandbox.build.discover import discover
 from warpsmith.sandbox.build.spec import BuildTimeout, Built, Spec, slowest_path
 from warpsmith.sandbox.devices import DEFAULT_ARCH, gpus
 from warpsmith.sandbox.hints import with_hint
+from warpsmith.sandbox.jail import run_group
 from warpsmith.sandbox.options import Options
 from warpsmith.sandbox.source import Refusal, parse_source
 
@@ -33,8 +34,9 @@ def _specs_by_importing(compiler: Compiler, source: str) -> list[Spec]:
 
     with compiler.cache.scratch() as folder:
         (folder / "candidate.py").write_text(source)
-        command = [sys.executable, "-P", "-m", "warpsmith.sandbox.worker.collect"]
-        done = compiler.jail.run(command, folder, timeout=compiler.timeout, env={"CUDA_VISIBLE_DEVICES": ""})
+        command = [sys.executable, "-P", "-m", "warpsmith.sandbox.worker.collect", str(compiler.jail.memory)]
+        command += compiler.jail.read_paths()
+        done = run_group(command, folder, timeout=compiler.timeout, env={"CUDA_VISIBLE_DEVICES": ""})
     try:
         found = json.loads(done.output.splitlines()[-1])
         specs, failure = TypeAdapter(list[Spec]).validate_python(found["specs"]), str(found["failure"])

@@ -1,7 +1,8 @@
-"""Imports a candidate only to see what it asks to build, where reading its source cannot tell. It runs confined."""
+"""Imports a candidate only to see what it asks to build, where reading its source cannot tell."""
 
 import contextlib
 import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from unittest.mock import MagicMock
@@ -9,11 +10,15 @@ from unittest.mock import MagicMock
 import torch
 
 from warpsmith.sandbox.build.spec import Spec
+from warpsmith.sandbox.confine import confine, die_with_parent
+from warpsmith.sandbox.jail import DEVICES
 from warpsmith.sandbox.worker.extensions import intercept
 from warpsmith.tasks import loading
 
 
-def main() -> None:
+def main(memory: str, *readable: str) -> None:
+    die_with_parent()
+    confine(list(readable), [str(Path.cwd()), *DEVICES], int(memory))
     path, specs, failure = Path("candidate.py").resolve(), [], ""
 
     def record(spec: Spec) -> MagicMock:
@@ -31,4 +36,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

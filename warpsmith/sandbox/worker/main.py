@@ -74,8 +74,8 @@ class _Worker:
         seed = loading.generator(device).manual_seed
         self._runtime.attach(mailbox, doorbell, self._inputs.shared, outputs, start.output_bytes, self._on_gpu, seed)
         os.close(inputs)
-        self._say("started")
         self._loaded = Loaded(start.subject, start.place, self._runtime, self._announce)
+        self._say("started")  # until here, a failure is not the candidate's
         self._loaded.run_source()
         if (start.subject.baseline or "").startswith("compile") and not start.frugal:
             self._loaded.rehearse()

@@ -43,7 +43,13 @@ class Loaded:
         self.path = place.folder / ("task.py" if subject.baseline else "candidate.py")
         self.languages = [language for language in languages().values() if language.device == place.device]
         self.extensions = Extensions(runtime, place.entries, subject.builds, announce, self._adopt)
-        self._subject, self._place, self._device = subject, place, torch.device(place.device)
+        self._subject, self._device = subject, torch.device(place.device)
+        try:
+            self.task = loading.execute(subject.task, place.folder / "task.py", self._device)
+            self._args = loading.init_args(self.task, self._device)
+        except (OSError, ImportError) as error:
+            advice = "name what it reads by an absolute path, and its folder with --allow-read"
+            raise RuntimeError(f"the task does not load under confinement ({error}); {advice}") from None
 
     def _adopt(self, extension: ModuleType) -> None:
         for language in self.languages:
@@ -51,8 +57,6 @@ class Loaded:
 
     def run_source(self) -> None:
         subject, device = self._subject, self._device
-        self.task = loading.execute(subject.task, self._place.folder / "task.py", device)
-        self._args = loading.init_args(self.task, device)
         if subject.baseline:
             self._class = self.task.Model
             return

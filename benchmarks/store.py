@@ -1,0 +1,95 @@
+"""Queries over 100,000 stored attempts, and the controller's memory over a long run. Takes --db, or uses SQLite."""
+
+import argparse
+import random
+import tempfile
+import tracemalloc
+from collections import deque
+from pathlib import Path
+
+from common import example, machine, timed
+
+from warpsmith.agent.budget import Budget
+from warpsmith.agent.loop import Loop, Plan
+from warpsmith.agent.model import Question
+from warpsmith.db.store import Store
+from warpsmith.records import Attempt, Certificate, Draft, Reply, Rules, Task, TaskReport, Verdict
+from warpsmith.sandbox.devices import cpu
+from warpsmith.sandbox.local import LocalBackend
+from warpsmith.sandbox.options import Options
+from warpsmith.sandbox.pipeline import Pipeline
+
+ATTEMPTS, TASKS, TURNS = 100_000, 10, 1000
+RULES = Rules(language="cpp", baselines=("eager",), allow_torch_only=True)
+
+
+class Repeater:
+    """A model, a sandbox and an observer that repeat one real reply and verdict, so that only the controller works."""
+
+    name = "repeater"
+
+    def __init__(self, source: str, report: TaskReport, verdict: Verdict) -> None:
+        self._source, self._report, self._verdict = source, report, verdict
+        self.memory: dict[int, int] = {}
+
+    def ask(self, question: Question) -> Reply:
+        if question.number + 1 in (TURNS // 10, TURNS):
+            self.memory[question.number + 1] = tracemalloc.get_traced_memory()[0]
+        return Reply(text=f"```python\n{self._source}# {question.number}\n```", reasoning="x" * 20_000)
+
+    def describe(self, task: Task, rules: Rules, *, with_baselines: bool = True) -> TaskReport:
+        return self._report
+
+    def evaluate(self, task: Task, source: str, rules: Rules) -> Verdict:
+        return self._verdict
+
+    def certify(self, task: Task, source: str, rules: Rules) -> Certificate:
+        return Certificate(source=source, verdict=self._verdict)
+
+    def doing(self, task: Task, text: str | None) -> None: ...
+
+    def notice(self, task: Task | None, text: str) -> None: ...
+
+    def judged(self, attempt: Attempt) -> None: ...
+
+
+def jittered(verdict: Verdict) -> Verdict:
+    assert verdict.timing
+    clock = verdict.timing.latency.model_copy(update={"median": random.uniform(10, 1000)})
+    return verdict.model_copy(update={"timing": verdict.timing.model_copy(update={"latency": clock, "device": clock})})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--db")
+    args = parser.parse_args()
+    print(machine())
+    task, kernel = example("permute_columns")
+    sandbox = Pipeline(LocalBackend([cpu()], Options()))
+    report, verdict = sandbox.describe(task, RULES), sandbox.evaluate(task, "class ModelNew(Model): ...", RULES)
+    sandbox.close()
+
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(args.db or str(Path(folder, "benchmark.db")))
+        repeater = Repeater(kernel, report, verdict)
+        tracemalloc.start()
+        Loop(store.start_run(task, "", {}), Plan(RULES, Budget(TURNS)), repeater, repeater, store, repeater).run()
+        tracemalloc.stop()
+        print(
+            "held by the controller:",
+            *(f"{size >> 10:,} KiB at turn {turn};" for turn, size in repeater.memory.items()),
+        )
+
+        tasks = [Task(name=f"task{number}", source=f"# {number}") for number in range(TASKS)]
+        for batch in range(ATTEMPTS // 100):
+            drafts = [Draft(origin="", reply=Reply(text=kernel), verdict=jittered(verdict)) for _ in range(100)]
+            store.add(tasks[batch % TASKS], drafts)
+        _, listing = timed(lambda: deque(store.summaries(task_hash=tasks[0].hash), 0))
+        _, best = timed(lambda: store.best("latency", task_hash=tasks[0].hash))
+        print(
+            f"of {ATTEMPTS:,} attempts, listing one task's {ATTEMPTS // TASKS:,}: {listing:.3f} s; its best: {best:.3f} s"
+        )
+
+
+if __name__ == "__main__":
+    main()
