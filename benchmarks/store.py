@@ -86,9 +86,7 @@ def main() -> None:
             store.add(tasks[batch % TASKS], drafts)
         _, listing = timed(lambda: deque(store.summaries(task_hash=tasks[0].hash), 0))
         _, best = timed(lambda: store.best("latency", task_hash=tasks[0].hash))
-        print(
-            f"of {ATTEMPTS:,} attempts, listing one task's {ATTEMPTS // TASKS:,}: {listing:.3f} s; its best: {best:.3f} s"
-        )
+        print(f"{ATTEMPTS:,} stored; listing one task's {ATTEMPTS // TASKS:,}: {listing:.3f} s; its best: {best:.3f} s")
 
 
 if __name__ == "__main__":

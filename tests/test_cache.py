@@ -5,8 +5,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from test_confinement import eventually
+
 from warpsmith.sandbox.cache import Cache
+from warpsmith.sandbox.jail import Jail
 from warpsmith.sandbox.judge.turns import Turns
+from warpsmith.sandbox.quiet import quiet
 
 
 def fill(size):
@@ -54,6 +58,21 @@ def test_the_cache_command_shows_and_clears(cli):
     Cache(cli.folder / "cache").get("host-1", fill(100))
     assert cli("cache", "--cache", "cache", "--json").rows[0]["bytes"] == 100
     assert cli("cache", "--cache", "cache", "--clear", "--json").rows[0]["entries"] == 0
+
+
+def test_a_command_is_paused_while_a_judge_wants_quiet_and_goes_on_afterwards(tmp_path):
+    cache, beats = Cache(tmp_path / "cache"), tmp_path / "beats"
+    script = "while [ ! -e stop ]; do echo >> beats; sleep 0.01; done"
+    with ThreadPoolExecutor() as threads:
+        job = threads.submit(Jail(registry=cache.running).run, ["sh", "-c", script], tmp_path, timeout=60)
+        eventually(beats.exists)
+        with quiet(cache.running):
+            time.sleep(0.2)
+            before = beats.read_text()
+            time.sleep(0.2)
+            assert beats.read_text() == before
+        (tmp_path / "stop").touch()
+        assert job.result().code == 0
 
 
 def test_one_who_times_has_the_device_alone(tmp_path):

@@ -48,8 +48,9 @@ class Cache:
     def __init__(self, root: Path, limit: int = DEFAULT_LIMIT) -> None:
         self.root = root.resolve()
         self.limit = limit
+        self.running = self.root / "running"
         try:
-            for name in ("entries", "locks", "scratch"):
+            for name in ("entries", "locks", "scratch", "running"):
                 (self.root / name).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise SetupError(f"cannot use {root} as the cache: {error.strerror}; set WARPSMITH_CACHE") from None

@@ -17,11 +17,13 @@ from pathlib import Path
 
 from warpsmith.errors import InfraError
 from warpsmith.sandbox import confine
+from warpsmith.sandbox.quiet import pausable
 
 MAX_OUTPUT_BYTES = 16 << 20
 PACKAGE = Path(__file__).resolve().parents[1]
 DEVICES = ("/dev/null", "/dev/zero", "/dev/urandom", "/dev/random")
 
+_POLL_SECONDS = 0.02
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix", "/proc", "/sys")
 _INHERITED = (
     *("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "CC", "CXX", "CUDA_HOME", "CUDA_PATH"),
@@ -55,12 +57,16 @@ def _around(root: Path, hidden: Sequence[Path]) -> Iterator[Path]:
 
 @dataclass(frozen=True)
 class Jail:
-    """`readable` adds to the system's and Python's folders; `hidden` and the home folder are cut out of them all."""
+    """`readable` adds to the system's and Python's folders; `hidden` and the home folder are cut out of them all.
+
+    Commands run on `cores`, and are listed in `registry` for a judge to pause.
+    """
 
     readable: tuple[Path, ...] = ()
     hidden: tuple[Path, ...] = ()
     memory: int = field(default_factory=default_memory)
     cores: frozenset[int] = frozenset()
+    registry: Path | None = None
 
     def read_paths(self, extra: Iterable[Path] = ()) -> list[str]:
         python = [sys.prefix, sys.base_prefix, *site.getsitepackages(), site.getusersitepackages(), str(PACKAGE)]
@@ -82,7 +88,7 @@ class Jail:
         """Run `command` in `folder`, the only place where it may write."""
         policy = [str(self.memory), "\n".join(self.read_paths(read)), "\n".join([str(folder), *DEVICES])]
         launcher = [sys.executable, "-I", "-S", confine.__file__, *policy]
-        return run_group([*launcher, *command], folder, timeout=timeout, env=env, cancel=cancel, cores=self.cores)
+        return run_group([*launcher, *command], folder, timeout=timeout, env=env, cancel=cancel, jail=self)
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,7 @@ def run_group(
     timeout: float,
     env: Mapping[str, str] | None = None,
     cancel: threading.Event | None = None,
-    cores: frozenset[int] = frozenset(),
+    jail: Jail | None = None,
 ) -> Finished:
     """Run a command in a process group of its own, none of which outlives this call."""
     try:
@@ -117,18 +123,21 @@ def run_group(
         raise InfraError(f"cannot start {command[0]}: {error}") from error
     assert process.stdout
     output, deadline, stopped = bytearray(), time.monotonic() + timeout, True
-    with process:
+    with process, contextlib.ExitStack() as stack:
         try:
-            if cores:
-                os.sched_setaffinity(process.pid, cores)
+            if jail and jail.cores:
+                os.sched_setaffinity(process.pid, jail.cores)
+            is_paused = stack.enter_context(pausable(jail.registry, process.pid)) if jail and jail.registry else None
             while time.monotonic() < deadline and len(output) < MAX_OUTPUT_BYTES and not (cancel and cancel.is_set()):
-                if select.select([process.stdout], [], [], 0.05)[0]:
+                if select.select([process.stdout], [], [], _POLL_SECONDS)[0]:
                     data = os.read(process.stdout.fileno(), 1 << 16)
                     output += data
                     if not data:
                         stopped = False
                         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
                         break
+                elif is_paused and is_paused():
+                    deadline += _POLL_SECONDS
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -20,8 +20,13 @@ _LISTING = "extension.json"
 
 
 def make_compiler(options: Options) -> Compiler:
-    jail = Jail(options.readable, options.hidden, min(options.memory or default_memory(), default_memory()))
-    return Compiler(Toolchain(), Cache(options.cache, options.cache_limit), jail, options.build_timeout)
+    cache, memory = Cache(options.cache, options.cache_limit), min(options.memory or default_memory(), default_memory())
+    return Compiler(
+        Toolchain(),
+        cache,
+        Jail(options.readable, options.hidden, memory, registry=cache.running),
+        options.build_timeout,
+    )
 
 
 def _include_signature(spec: Spec) -> list[tuple[str, int]]:

@@ -38,7 +38,8 @@ _ON_DEMAND = {
 }
 _UNDECLARED = re.compile(r"'(\w+)' (?:was not declared|has not been declared|does not name a type)")
 _PLAINLY_OWN = re.compile(
-    r"expected (?:',' or )?';'|.*: (No such file or directory|Permission denied)|'(const )?class at::Tensor' has no member|stray |#error"
+    r"expected (?:',' or )?';'|.*: (No such file or directory|Permission denied)|stray |#error"
+    r"|'(const )?class at::Tensor' has no member"
     r"|missing terminating|redeclaration of|too (few|many) arguments to function '[^:(]*\("
 )
 

@@ -16,6 +16,7 @@ from warpsmith.sandbox.judge.problem import Problem
 from warpsmith.sandbox.judge.requests import Setup
 from warpsmith.sandbox.judge.session import Failed, Session
 from warpsmith.sandbox.judge.turns import Turns
+from warpsmith.sandbox.quiet import quiet
 from warpsmith.sandbox.runtime import Arena, Runtime, lay_out
 from warpsmith.sandbox.worker.commands import Place, Start, Subject
 from warpsmith.text import shorten
@@ -32,8 +33,8 @@ class Effort:
     profile: Budget
 
 
-SEARCH = Effort(passes=1, rounds=1, latency=Budget(5, 40, 0.5), profile=Budget(3, 12, 0.2))
-CERTIFY = Effort(passes=3, rounds=3, latency=Budget(3, 40, 0.5), profile=Budget(5, 30, 0.5))
+SEARCH = Effort(passes=1, rounds=1, latency=Budget(5, 40, 0.5), profile=Budget(3, 32, 0.2))
+CERTIFY = Effort(passes=3, rounds=3, latency=Budget(3, 40, 0.5), profile=Budget(5, 64, 0.5))
 
 
 @dataclass(frozen=True)
@@ -128,8 +129,10 @@ class Bench:
         if cores:
             processors = {exam.session.pid: cores[1] for exam in exams.values()} | {0: cores[0]}
         with self.machine.turns.alone(), pinned(processors):
-            for _ in range(effort.rounds):
-                self._each(exams, lambda exam: exam.sample_latency(effort.latency))
+            # Where a call takes milliseconds, the host's share is too small to be worth pausing compilers for.
+            with contextlib.nullcontext() if self.problem.large else quiet(self.machine.setup.cache.running):
+                for _ in range(effort.rounds):
+                    self._each(exams, lambda exam: exam.sample_latency(effort.latency))
             self._each(exams, lambda exam: exam.sample_profile(effort.profile))
         return {name: exam.timing("" if name else source) for name, exam in exams.items()}
 

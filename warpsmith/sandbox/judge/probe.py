@@ -164,6 +164,8 @@ class Probe:
             self._on_large()
 
     def _draw(self, variation: Variation) -> Inputs:
+        if self._large and self._device.type == "cuda":
+            torch.cuda.empty_cache()  # or small tensors settle in the last draw's memory, and pin it
         inputs = draw(self._module, self._device)
         inputs = inputs if self._large else inputs.cloned()  # get_inputs() may return its own constants
         variation.apply(inputs.leaves)
