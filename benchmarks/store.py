@@ -1,6 +1,7 @@
 """Queries over 100,000 stored attempts, and the controller's memory over a long run. Takes --db, or uses SQLite."""
 
 import argparse
+import gc
 import random
 import tempfile
 import tracemalloc
@@ -12,6 +13,7 @@ from common import example, machine, timed
 from warpsmith.agent.budget import Budget
 from warpsmith.agent.loop import Loop, Plan
 from warpsmith.agent.model import Question
+from warpsmith.agent.search import Beam
 from warpsmith.db.store import Store
 from warpsmith.records import Attempt, Certificate, Draft, Reply, Rules, Task, TaskReport, Verdict
 from warpsmith.sandbox.devices import cpu
@@ -19,7 +21,7 @@ from warpsmith.sandbox.local import LocalBackend
 from warpsmith.sandbox.options import Options
 from warpsmith.sandbox.pipeline import Pipeline
 
-ATTEMPTS, TASKS, TURNS = 100_000, 10, 1000
+ATTEMPTS, TASKS, TURNS = 100_000, 10, 1200
 RULES = Rules(language="cpp", baselines=("eager",), allow_torch_only=True)
 
 
@@ -33,7 +35,8 @@ class Repeater:
         self.memory: dict[int, int] = {}
 
     def ask(self, question: Question) -> Reply:
-        if question.number + 1 in (TURNS // 10, TURNS):
+        if question.number + 1 in (TURNS // 2, TURNS):
+            gc.collect()
             self.memory[question.number + 1] = tracemalloc.get_traced_memory()[0]
         return Reply(text=f"```python\n{self._source}# {question.number}\n```", reasoning="x" * 20_000)
 
@@ -55,7 +58,7 @@ class Repeater:
 
 def jittered(verdict: Verdict) -> Verdict:
     assert verdict.timing
-    clock = verdict.timing.latency.model_copy(update={"median": random.uniform(10, 1000)})
+    clock = verdict.timing.latency.model_copy(update={"median": random.uniform(10, 1200)})
     return verdict.model_copy(update={"timing": verdict.timing.model_copy(update={"latency": clock, "device": clock})})
 
 
@@ -73,7 +76,14 @@ def main() -> None:
         store = Store(args.db or str(Path(folder, "benchmark.db")))
         repeater = Repeater(kernel, report, verdict)
         tracemalloc.start()
-        Loop(store.start_run(task, "", {}), Plan(RULES, Budget(TURNS)), repeater, repeater, store, repeater).run()
+        Loop(
+            store.start_run(task, "", {}),
+            Plan(RULES, Budget(TURNS), strategy=Beam(patience=0)),
+            repeater,
+            repeater,
+            store,
+            repeater,
+        ).run()
         tracemalloc.stop()
         print(
             "held by the controller:",

@@ -17,7 +17,13 @@ FAST, SLOW = fenced(on_cpu()), fenced(on_cpu(inside="time.sleep(0.003)"))
 @pytest.fixture
 def run(cli):
     cli.write("square.py", SQUARE.source)
-    cli.env |= {"WARPSMITH_API_KEY": KEY, "WARPSMITH_MODEL": "gpt-4o", "WARPSMITH_CERTIFY": "no"}
+    cli.env |= {
+        "WARPSMITH_API_KEY": KEY,
+        "WARPSMITH_MODEL": "gpt-4o",
+        "WARPSMITH_CERTIFY": "no",
+        "WARPSMITH_PATIENCE": "0",
+        "WARPSMITH_REPAIRS": "9",
+    }
     return lambda server, *more: ("run", "square.py", "--base-url", server.url, "--json", *more)
 
 

@@ -143,6 +143,19 @@ def timed(baselines: Iterable[Baseline]) -> dict[str, Timing]:
     return {baseline.name: baseline.timing for baseline in baselines if baseline.timing}
 
 
+class Roofline(Record):
+    """The least that a task needs, and how long that takes at the rates measured on this device."""
+
+    bytes: int
+    operations: int
+    memory_us: float
+    arithmetic_us: float
+
+    @property
+    def floor_us(self) -> float:
+        return max(self.memory_us, self.arithmetic_us)
+
+
 class BuildInfo(Record):
     path: Literal["fast", "stock", "cached"]
     seconds: float
@@ -167,6 +180,7 @@ class Verdict(Record):
     timing: Timing | None = None
     baselines: tuple[Baseline, ...] = ()
     evidence: Evidence | None = None
+    roofline: Roofline | None = None
     notes: tuple[Text, ...] = ()
     seconds: float = 0.0
     phases: dict[str, float] = {}
@@ -260,6 +274,7 @@ class TaskReport(Record):
     environment: Environment | None = None
     facts: Facts | None = None
     baselines: tuple[Baseline, ...] = ()
+    roofline: Roofline | None = None
     refusal: Verdict | None = None
 
 

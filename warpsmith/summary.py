@@ -2,6 +2,7 @@
 
 from typing import Any, TypedDict
 
+from warpsmith.diagnosis import nearness
 from warpsmith.records import Attempt, Status, Verdict
 from warpsmith.text import digest
 
@@ -28,6 +29,7 @@ class Summary(Figures):
     message: str
     build: dict[str, Any] | None
     own_share: float | None
+    floor_share: float | None
     certified: bool | None
     tokens: int | None
     dollars: float | None
@@ -63,6 +65,7 @@ def summarize(attempt: Attempt, *, as_certified: bool = False) -> Summary:
         **figures(certificate.verdict if certificate and certified and as_certified else verdict),
         "build": verdict.build.model_dump() if verdict.build else None,
         "own_share": share and round(share, 3),
+        "floor_share": (near := nearness(verdict)) and round(near, 3),
         "certified": certified,
         "run_id": attempt.run_id,
         "parent_id": attempt.parent_id,

@@ -44,9 +44,9 @@ class Budget:
     dollars: float | None = None
     seconds: float | None = None
 
-    def exhausted(self, spent: Spent, seconds: float) -> str | None:
+    def exhausted(self, spent: Spent, samples: int, seconds: float) -> str | None:
         limits = (
-            ("turn", spent.replies, self.turns),
+            ("turn", spent.replies // samples, self.turns),
             ("token", spent.tokens, self.tokens),
             ("dollar", spent.dollars, self.dollars),
             ("time", seconds, self.seconds),

@@ -1,14 +1,17 @@
 """The messages for the next attempt, built from what is stored and kept inside the context window."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from warpsmith import prompts
 from warpsmith.agent.prices import CHARS_PER_TOKEN
-from warpsmith.records import Attempt, Message, Reply, Rules, Task, TaskReport
+from warpsmith.records import Attempt, Message, Reply, Rules, Status, Task, TaskReport
+from warpsmith.summary import Summary
 
 DEFAULT_CONTEXT_TOKENS = 100_000
 # Older attempts cost more than they teach.
 MAX_HISTORY = 4
+MAX_TRIED = 8
+DERIVED = ("replay", "stored", "tuning")
 # No tokenizer packs this many characters of code into a token, so a server that claims to has cut the prompt.
 _CUT_CHARS_PER_TOKEN = 8
 
@@ -35,26 +38,28 @@ class Conversation:
         while parent and len(found) < MAX_HISTORY:
             if parent.verdict and not parent.verdict.status.blameless:
                 found.insert(0, parent)
-            parent = self._load(parent.parent_id) if parent.parent_id and parent.origin != "replay" else None
+            # A copy or a variant stands for the attempt that it was made from.
+            while parent.origin in DERIVED and parent.parent_id:
+                parent = self._load(parent.parent_id)
+            parent = self._load(parent.parent_id) if parent.parent_id else None
         return found
 
-    def _with(self, history: list[Attempt], best: Attempt | None) -> tuple[Message, ...]:
+    def _with(self, history: list[Attempt], best: Attempt | None, tried: Sequence[Attempt] = ()) -> tuple[Message, ...]:
         messages = list(self._opening)
         for attempt in history:
-            closing = attempt is history[-1]
             messages.append(Message(role="assistant", content=prompts.answer(attempt)))
-            feedback = prompts.feedback(attempt, best if closing else None, closing=closing, shown=history)
-            messages.append(Message(role="user", content=feedback))
+            messages.append(Message(role="user", content=prompts.feedback(attempt, best, history, tried)))
         return tuple(messages)
 
-    def _choices(self, parent: Attempt | None, best: Attempt | None) -> list[tuple[Message, ...]]:
-        """From the fullest to the barest. The best kernel is the last thing to go before the parent itself."""
-        history = self._lineage(parent)
-        choices = [self._with(history[start:], best) for start in range(len(history))]
-        return [*choices, self._with(history[-1:], None), self._opening]
-
-    def messages(self, parent: Attempt | None, best: Attempt | None) -> tuple[Message, ...]:
-        return next((choice for choice in self._choices(parent, best) if size_of(choice) <= self._room), self._opening)
+    def messages(self, parent_id: int | None, best: Attempt | None, attempts: Sequence[Summary]) -> tuple[Message, ...]:
+        """The fullest that fit. The best kernel is the last thing to go before the parent itself."""
+        history = self._lineage(self._load(parent_id) if parent_id else None)
+        known = {attempt.id for attempt in (*history, best) if attempt}
+        others = [a["attempt_id"] for a in attempts if a["tokens"] is not None and not Status(a["status"]).blameless]
+        tried = [self._load(number) for number in [number for number in others if number not in known][-MAX_TRIED:]]
+        choices = [self._with(history[start:], best, tried) for start in range(len(history))]
+        choices.append(self._with(history[-1:], None))
+        return next((choice for choice in choices if size_of(choice) <= self._room), self._opening)
 
     def shrink(self, refused: tuple[Message, ...]) -> bool:
         """Take note that the server found this too long. False if there is nothing left to leave out."""

@@ -4,7 +4,11 @@ It keeps no state of its own. Each turn starts from what is stored, so resuming 
 """
 
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
 
 from warpsmith.agent.budget import Budget, Spent
 from warpsmith.agent.certify import certified_best, certify
@@ -12,8 +16,10 @@ from warpsmith.agent.conversation import DEFAULT_CONTEXT_TOKENS, Conversation
 from warpsmith.agent.model import ContextOverflow, Model, Question, Stop
 from warpsmith.agent.protocols import Observer, Store
 from warpsmith.agent.replies import NoCode, extract
+from warpsmith.agent.search import Beam, Strategy, recent
+from warpsmith.agent.trials import Trials
 from warpsmith.errors import InfraError
-from warpsmith.records import Attempt, Draft, Message, Reply, Rules, Run, Status, Verdict
+from warpsmith.records import Attempt, Draft, Message, Reply, Rules, Run, Status, TaskReport, Verdict
 from warpsmith.sandbox.protocol import Sandbox
 
 
@@ -23,6 +29,9 @@ class Plan:
     budget: Budget
     context_tokens: int = DEFAULT_CONTEXT_TOKENS
     certify: bool = True
+    strategy: Strategy = field(default_factory=Beam)
+    variants: int = 16
+    warm_start: bool = True
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,7 @@ class Loop:
     def __init__(self, run: Run, plan: Plan, model: Model, sandbox: Sandbox, store: Store, observer: Observer) -> None:
         self._run, self._task, self._plan = run, run.task, plan
         self._model, self._sandbox, self._store, self._observer = model, sandbox, store, observer
+        self._trials = Trials(run, plan.rules, plan.variants, sandbox, store, observer)
 
     def run(self) -> Result:
         best, error = None, False
@@ -66,33 +76,48 @@ class Loop:
         self._deadline = began + (plan.budget.seconds or float("inf"))
         for summary in store.summaries(run_id=self._run.id):
             if summary["status"] == Status.INFRA_ERROR:
-                self._judge(store.attempt(summary["attempt_id"]))
+                self._trials.judge(store.attempt(summary["attempt_id"]))
+        if plan.warm_start and not self._spent().attempts:
+            self._start_from_best(report)
         while True:
-            spent = self._spent()
-            if reason := plan.budget.exhausted(spent, time.monotonic() - began):
+            spent, best, samples = self._spent(), self._best(), plan.strategy.samples
+            attempts = recent(store.summaries(run_id=self._run.id), best)
+            if reason := plan.strategy.stop_reason(attempts) or plan.budget.exhausted(
+                spent, samples, time.monotonic() - began
+            ):
                 return reason
+            parents = plan.strategy.parents(attempts, samples - spent.replies % samples)
+            prompts = [partial(self._conversation.messages, parent, best, attempts) for parent in parents]
             try:
-                self._step(store.attempt(spent.last_id) if spent.last_id else None, spent.replies)
+                with ThreadPoolExecutor(len(parents)) as threads:
+                    list(threads.map(self._step, parents, prompts, count(spent.replies)))
             except Stop as stop:
                 return str(stop)
 
-    def _step(self, parent: Attempt | None, number: int) -> None:
-        prompt, reply = self._ask(parent, number)
-        draft = Draft(origin=self._model.name, run_id=self._run.id, parent_id=parent and parent.id)
+    def _start_from_best(self, report: TaskReport) -> None:
+        rules, device = self._plan.rules, report.environment.device if report.environment else None
+        best = self._store.best(rules.clock, task_hash=self._task.hash, device=device, precision=rules.precision)
+        if best and best.verdict and best.verdict.rules and best.verdict.rules.language == rules.language:
+            self._trials.run(
+                [Draft(origin="stored", run_id=self._run.id, parent_id=best.id, source=best.source)], tune=False
+            )
+
+    def _step(self, parent_id: int | None, render: Callable[[], tuple[Message, ...]], number: int) -> None:
+        prompt, reply = self._ask(render, number)
+        draft = Draft(origin=self._model.name, run_id=self._run.id, parent_id=parent_id)
         try:
             drafts = [draft.model_copy(update={"source": source}) for source in extract(reply)]
         except NoCode as error:
             verdict = Verdict(status=Status.NO_CODE, message=str(error), rules=self._plan.rules)
             drafts = [draft.model_copy(update={"verdict": verdict})]
         drafts[0] = drafts[0].model_copy(update={"prompt": prompt, "reply": reply})
-        for attempt in self._store.add(self._task, drafts):
-            self._judge(attempt)
+        self._trials.run(drafts)
 
-    def _ask(self, parent: Attempt | None, number: int) -> tuple[tuple[Message, ...], Reply]:
+    def _ask(self, render: Callable[[], tuple[Message, ...]], number: int) -> tuple[tuple[Message, ...], Reply]:
         task, observer, doing = self._task, self._observer, f"asking {self._model.name} (reply {number + 1})"
         while True:
             observer.doing(task, doing)
-            messages = self._conversation.messages(parent, self._best())
+            messages = render()
             question = Question(
                 task,
                 self._plan.rules.language,
@@ -113,17 +138,6 @@ class Loop:
                     task, f"the server cut the prompt to {reply.usage.input_tokens:,} tokens; raise its context length"
                 )
             return messages, reply
-
-    def _judge(self, attempt: Attempt) -> None:
-        if attempt.source is not None:
-            self._observer.doing(self._task, f"judging attempt {attempt.id}")
-            verdict = self._sandbox.evaluate(self._task, attempt.source, self._plan.rules)
-            if verdict.status is Status.INFRA_ERROR:
-                verdict = self._sandbox.evaluate(self._task, attempt.source, self._plan.rules)
-            attempt = self._store.set_verdict(attempt, verdict)
-        self._observer.judged(attempt)
-        if attempt.verdict and attempt.verdict.status.blameless:
-            raise InfraError(f"{attempt.verdict.status}: {attempt.verdict.message}")
 
     def _spent(self) -> Spent:
         return Spent.on(self._store.summaries(run_id=self._run.id))

@@ -27,6 +27,14 @@ class Asking:
     reasoning_effort: Annotated[str | None, setting("reasoning-effort", "Sent only if given.")] = None
     max_reply_tokens: Annotated[int | None, setting("max-reply-tokens", "Limit for one reply.", min=1)] = None
     context_tokens: Annotated[int, setting("context-tokens", "The model's context window.", min=1000)] = 100_000
+    samples: Annotated[int, setting("samples", "Replies in each turn, asked for at once.", min=1, max=256)] = 1
+    beam: Annotated[int, setting("beam", "How many of the best kernels are refined.", min=1)] = 2
+    repairs: Annotated[int, setting("repairs", "Tries in a row at mending a failed kernel.", min=0)] = 2
+    patience: Annotated[
+        int, setting("patience", "Stop after so many turns with no gain; 0 never stops early.", min=0)
+    ] = 4
+    variants: Annotated[int, setting("variants", "Most tuned variants of one kernel.", min=0, max=256)] = 16
+    fresh: Annotated[bool, setting("fresh", "Do not start from the best stored kernel.")] = False
     jobs: Annotated[int, setting("jobs", "Tasks at once.", min=1)] = 16
     certify: Annotated[bool, setting("certify", "Certify each winner.", flag="--certify/--no-certify")] = True
 
@@ -53,6 +61,7 @@ class Asking:
 def _run(references: list[str], asking: Asking, settings: Judging, *, resume: bool, as_json: bool) -> None:
     from warpsmith.agent.budget import Budget
     from warpsmith.agent.loop import Loop, Plan, Result
+    from warpsmith.agent.search import Beam
     from warpsmith.cli import wiring
     from warpsmith.records import Task
     from warpsmith.report import terminal
@@ -61,7 +70,9 @@ def _run(references: list[str], asking: Asking, settings: Judging, *, resume: bo
     tasks, model, code = resolve(references), asking.open_model(), 0
     with wiring.workshop(settings) as shop:
         budget = Budget(asking.turns, asking.max_tokens, asking.max_dollars, asking.max_seconds)
-        plan = Plan(settings.rules(shop.kind), budget, asking.context_tokens, asking.certify)
+        rules = settings.rules(shop.kind)
+        beam = Beam(asking.samples, asking.beam, asking.repairs, asking.patience, rules.clock)
+        plan = Plan(rules, budget, asking.context_tokens, asking.certify, beam, asking.variants, not asking.fresh)
         # Attempts compare only under one language, precision and device, so a run resumes only under its own.
         terms = {
             "language": plan.rules.language,
@@ -116,4 +127,48 @@ def demo(settings: Judging, as_json: Json = False) -> None:
         "Everything else is live: each one is built, checked and timed on this machine now.",
         err=True,
     )
-    _run([DEMO_TASK], Asking(model="recorded", certify=False), settings, resume=False, as_json=as_json)
+    _run(
+        [DEMO_TASK],
+        Asking(model="recorded", certify=False, patience=0, fresh=True),
+        settings,
+        resume=False,
+        as_json=as_json,
+    )
+
+
+@commands.command()
+@with_groups
+def prompt(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="A built-in name or a file.")],
+    settings: Judging,
+    as_json: Json = False,
+) -> None:
+    """Print what a model would be sent next, given the task's stored attempts.
+
+    With `eval` for the replies, this drives the loop by hand.
+    """
+    import json
+
+    from warpsmith.agent.conversation import DEFAULT_CONTEXT_TOKENS, Conversation
+    from warpsmith.agent.search import Beam, recent
+    from warpsmith.cli import wiring
+    from warpsmith.db.store import Store
+    from warpsmith.tasks.resolve import resolve_one
+    from warpsmith.text import printable
+
+    found = resolve_one(task)
+    with wiring.workshop(settings, Store(settings.db, create=False)) as shop:
+        rules, store, device = settings.rules(shop.kind), shop.store, shop.sandbox.backend.device
+        wiring.prepare(shop, 1)
+        report = shop.sandbox.describe(found, rules)
+        if report.refusal:
+            raise SetupError(f"{report.refusal.status}: {report.refusal.message}")
+        best = store.best(rules.clock, task_hash=found.hash, device=device, precision=rules.precision)
+        attempts = recent(store.summaries(task_hash=found.hash, device=device), best)
+        (parent,) = Beam(clock=rules.clock).parents(attempts, 1)
+        conversation = Conversation(found, report, rules, store.attempt, DEFAULT_CONTEXT_TOKENS)
+        messages = conversation.messages(parent, best, attempts)
+    if as_json:
+        print(json.dumps({"task": found.name, "messages": [message.model_dump() for message in messages]}))
+    else:
+        print(printable("\n\n".join(f"--- {message.role} ---\n{message.content}" for message in messages)))

@@ -163,9 +163,13 @@ class Store:
         rows = self._rows(query.where(attempts.c.id.in_(latest)).order_by(attempts.c.id))
         return [Task(name=row.task, source=row.text) for row in rows]
 
-    def summaries(self, *, task_hash: str | None = None, run_id: int | None = None) -> Iterator[Summary]:
-        """Oldest first, a page at a time."""
+    def summaries(
+        self, *, task_hash: str | None = None, run_id: int | None = None, device: str | None = None
+    ) -> Iterator[Summary]:
+        """Oldest first, a page at a time. One that failed before it reached a device counts for any."""
         query = _scoped(sa.select(attempts.c.id, attempts.c.summary), task_hash, run_id).order_by(attempts.c.id)
+        if device:
+            query = query.where(sa.or_(attempts.c.device == device, attempts.c.device.is_(None)))
         after = 0
         while rows := self._rows(query.where(attempts.c.id > after).limit(_PAGE)):
             for row in rows:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import jinja2
 
-from warpsmith.records import Attempt, Rules, Task, TaskReport, timed
+from warpsmith.diagnosis import findings
+from warpsmith.records import Attempt, Rules, Task, TaskReport, Verdict, timed
 from warpsmith.text import duration, shorten
 
 
@@ -38,18 +39,34 @@ def system(report: TaskReport, rules: Rules) -> str:
 
 
 def task(task: Task, report: TaskReport) -> str:
-    return render("task", task=task, facts=report.facts, baselines=report.baselines, environment=report.environment)
+    return render("task", task=task, **dict(report))
+
+
+def diagnosis(verdict: Verdict) -> list[str]:
+    return render("findings", findings=findings(verdict)).splitlines()
 
 
 def answer(attempt: Attempt) -> str:
     """An earlier reply, cut down to its opening words and the very source that line numbers refer to."""
+    return render("answer", said=_idea(attempt), source=attempt.source)
+
+
+def _idea(attempt: Attempt) -> str:
     said = attempt.reply.text.rpartition("</think>")[2].partition("```")[0].strip() if attempt.reply else ""
-    return render("answer", said="" if "class ModelNew" in said else said, source=attempt.source)
+    return "" if "class ModelNew" in said else said
 
 
-def feedback(attempt: Attempt, best: Attempt | None, *, closing: bool, shown: Sequence[Attempt] = ()) -> str:
-    """Only the `closing` feedback has the profile, and the best kernel's source if it is not among those `shown`."""
-    is_shown = best is not None and any(other.id == best.id for other in shown)
+def feedback(attempt: Attempt, best: Attempt | None, shown: Sequence[Attempt], tried: Sequence[Attempt]) -> str:
+    """`attempt` is one of those `shown`. Only the last gets the profile, the best kernel and what else was `tried`."""
+    assert attempt.verdict
+    closing = attempt.id == shown[-1].id
     return render(
-        "feedback", attempt=attempt, verdict=attempt.verdict, best=best, best_is_shown=is_shown, closing=closing
+        "feedback",
+        attempt=attempt,
+        verdict=attempt.verdict,
+        closing=closing,
+        diagnosis=diagnosis(attempt.verdict),
+        best=best if closing else None,
+        best_is_shown=best is not None and any(other.id == best.id for other in shown),
+        tried=[(" ".join(_idea(other).split()), other.verdict) for other in tried if closing and _idea(other)],
     )

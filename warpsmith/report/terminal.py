@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from warpsmith.errors import SetupError
+from warpsmith.prompts import diagnosis
 from warpsmith.records import Attempt, Certificate, Clock, Interval, Task, TaskReport, Verdict, timed
 from warpsmith.summary import Summary, summarize
 from warpsmith.text import duration, printable
@@ -24,6 +25,10 @@ def _say(*lines: str) -> None:
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
+
+
+def say_table(rows: Sequence[Sequence[str]]) -> None:
+    _say(*_table(rows))
 
 
 def headline(summary: Summary) -> str:
@@ -63,7 +68,8 @@ def _timings(verdict: Verdict) -> list[str]:
 def _verdict(verdict: Verdict) -> list[str]:
     if not verdict.timing:
         return [f"  {line}" for line in verdict.message.splitlines()]
-    return _timings(verdict) + [f"  note: {note}" for note in verdict.notes]
+    remarks = [*diagnosis(verdict), *(f"Note: {note}." for note in verdict.notes)]
+    return _timings(verdict) + [f"  {remark}" for remark in remarks]
 
 
 def _certificate(certificate: Certificate) -> list[str]:

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, Protocol, cast
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 ALIGNMENT = 512
 Shared = tuple[int, int, int]  # descriptor, address, bytes
@@ -30,6 +31,17 @@ class Runtime(Protocol):
         self, mailbox: int, doorbell: int, inputs: Shared, outputs: int, size: int, on_gpu: bool, seed: object
     ) -> None: ...
     def serve_call(self, function: Callable[..., Any], arguments: tuple[Any, ...], reserve_bytes: int) -> None: ...
+
+
+class EagerMode(TorchDispatchMode):
+    """A dispatch mode whose first call does not import dynamo, which takes seconds."""
+
+    def __init__(self) -> None:
+        TorchDispatchMode.__init__(self)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
 
 
 def import_library(name: str, path: Path) -> ModuleType:

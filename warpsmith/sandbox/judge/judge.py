@@ -13,7 +13,7 @@ import torch
 from pydantic import TypeAdapter
 
 from warpsmith.errors import InfraError
-from warpsmith.records import Baseline, Certificate, Check, Status, TaskReport, Timing, Verdict
+from warpsmith.records import Baseline, Certificate, Check, Roofline, Status, TaskReport, Timing, Verdict
 from warpsmith.sandbox.judge import sanitize
 from warpsmith.sandbox.judge.bench import CERTIFY, SEARCH, Bench, Effort, Machine
 from warpsmith.sandbox.judge.environment import describe_environment
@@ -22,6 +22,7 @@ from warpsmith.sandbox.judge.probe import TASK_FILE, Probe, total_bytes
 from warpsmith.sandbox.judge.problem import Problem
 from warpsmith.sandbox.judge.reference import InvalidTask
 from warpsmith.sandbox.judge.requests import Certify, Describe, Evaluate, Request, Stage
+from warpsmith.sandbox.judge.roofline import measure_ceilings, roofline
 from warpsmith.sandbox.judge.session import Failed
 from warpsmith.tasks.loading import explain
 from warpsmith.text import digest
@@ -90,7 +91,9 @@ class Judge:
         laps.end("probe")
         if isinstance(request, Describe):
             baselines = self._baselines(bench) if request.with_baselines else ()
-            return TaskReport(environment=self._environment, facts=problem.facts, baselines=baselines)
+            return TaskReport(
+                environment=self._environment, facts=problem.facts, baselines=baselines, roofline=self._roofline(bench)
+            )
         assert isinstance(request, Evaluate)
         exam = bench.start(bench.subject(request.source, request.builds))
         with self._explaining(exam, request):
@@ -106,7 +109,9 @@ class Judge:
             laps.end("own kernel")
         baselines = self._baselines(bench, exam)
         laps.end("baselines")
-        return verdict.model_copy(update={"baselines": baselines, "phases": laps.seconds})
+        return verdict.model_copy(
+            update={"baselines": baselines, "roofline": self._roofline(bench), "phases": laps.seconds}
+        )
 
     def _verdict(self, request: Request, status: Status, message: str, **fields: object) -> Verdict:
         known = {"status": status, "message": message, "rules": request.rules, "environment": self._environment}
@@ -174,6 +179,19 @@ class Judge:
                 entry = setup.cache.get(name, measure)
         return _BASELINES.validate_json((entry / "baselines.json").read_bytes())
 
+    def _roofline(self, bench: Bench) -> Roofline | None:
+        def measure(entry: Path) -> None:
+            with self._machine.turns.alone():
+                measure_ceilings(self._device, self._environment.threads, entry)
+
+        setup, problem = self._machine.setup, bench.problem
+        name = f"ceilings-{digest(platform.node(), setup.device.identity, self._environment)}"
+        try:
+            entry = setup.cache.get(name, measure, wait=False)  # we may hold the device, so must not wait for a lock
+        except RuntimeError:  # no memory to spare, or no bf16: the verdict stands without a diagnosis
+            return None
+        return roofline(problem.least_bytes, problem.operations, bench.rules.precision, entry)
+
     def _check(self, exam: Exam, effort: Effort) -> None:
         exam.check(1 if exam.problem.large else effort.passes)
         if self._device.type == "cuda" and not exam.problem.large:
@@ -202,7 +220,9 @@ class Judge:
             baseline.session.close()
         checks = [Check(name="stock build, in a new process", result="passed"), self._side_stream(exam)]
         verdict = self._conclude(exam, request, timings[""])
-        verdict = verdict.model_copy(update={"baselines": bench.baselines(names, timings)})
+        verdict = verdict.model_copy(
+            update={"baselines": bench.baselines(names, timings), "roofline": self._roofline(bench)}
+        )
         self._cleanup.close()
         own = sorted({row.name for row in timings[""].profile if row.own})
         subject = bench.subject(request.source, request.builds)

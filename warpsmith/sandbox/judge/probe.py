@@ -1,5 +1,6 @@
 """Probing a task: can it tell a right kernel from a wrong one, and on which inputs?"""
 
+import contextlib
 import copy
 import inspect
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -24,6 +25,7 @@ from warpsmith.sandbox.judge.compare import (
 )
 from warpsmith.sandbox.judge.problem import Expected, Problem, Trial, as_tensor, compare_piece, draw
 from warpsmith.sandbox.judge.reference import Inputs, InvalidTask, Outputs, Piece, Reference
+from warpsmith.sandbox.judge.roofline import Operations
 from warpsmith.sandbox.judge.variations import Variation, free_leaves, is_symmetric, move_weights, secret_seed
 from warpsmith.sandbox.runtime import flat, padded_bytes
 from warpsmith.tasks import loading
@@ -107,6 +109,7 @@ class Probe:
         self._skip, self._stage, self._on_large = skip, stage, on_large
         self._plain = Variation("plain", "inputs from get_inputs()")
         self._large = False
+        self._operations = Operations()
 
     def run(self) -> Problem:
         if problem := defect(self._task.source):
@@ -144,6 +147,8 @@ class Probe:
             trials=trials,
             input_bytes=max(slack * self._sizes[0], total_bytes(weights.values())),
             output_bytes=slack * (self._sizes[1] + self._varies * self._sizes[0]) + (1 << 20),
+            least_bytes=sum(self._sizes) + total_bytes(weights.values()),
+            operations=self._operations.counts,
             large=self._large,
             facts=facts,
         )
@@ -196,6 +201,10 @@ class Probe:
             self._ratios = {at: ratio for at, ratio in self._ratios.items() if not is_symmetric(inputs.leaves[at])}
             seen.append((sample, [value.shape for value in self._inputs + self._outputs], _state(twin)))
             del inputs, outputs
+        # On a call of its own, since a dispatch mode changes which paths torch takes. The count only advises.
+        inputs = self._draw(self._plain)
+        with contextlib.suppress(Exception), self._operations:
+            scout.default(inputs, 1)
         if not self._sizes[1] and not changed and not any(value.text != "None" for value in self._outputs):
             raise InvalidTask("the model returns nothing and changes nothing")
         frozen, same_shapes, same_state = (first == second for first, second in zip(*seen, strict=True))

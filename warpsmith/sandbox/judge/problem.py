@@ -75,5 +75,7 @@ class Problem:
     trials: list[Trial]
     input_bytes: int
     output_bytes: int
+    least_bytes: int
+    operations: Mapping[str, int]
     large: bool
     facts: Facts

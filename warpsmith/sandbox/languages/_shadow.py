@@ -9,20 +9,17 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from warpsmith.sandbox.runtime import EagerMode
 
 GARBAGE = 0x3F
 
 
-class _Shadows(TorchDispatchMode):
+class _Shadows(EagerMode):
     def __init__(self) -> None:
-        TorchDispatchMode.__init__(self)
+        super().__init__()
         # By a real storage's identity: that storage, kept alive, and its shadow.
         self._storages: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first call imports dynamo, which takes seconds
 
     def stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
         """A copy of an argument, whose shadow is the argument itself."""

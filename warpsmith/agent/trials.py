@@ -1,0 +1,65 @@
+"""Storing and judging a run's candidates, with their tuned variants, and never the same source twice."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from weakref import WeakValueDictionary
+
+from warpsmith.agent.protocols import Observer, Store
+from warpsmith.agent.tuning import variants
+from warpsmith.errors import InfraError
+from warpsmith.records import Attempt, Draft, Rules, Run, Status, Verdict
+from warpsmith.sandbox.protocol import Sandbox
+from warpsmith.text import digest
+
+
+class Trials:
+    def __init__(
+        self, run: Run, rules: Rules, most_variants: int, sandbox: Sandbox, store: Store, observer: Observer
+    ) -> None:
+        self._run, self._rules, self._most_variants = run, rules, most_variants
+        self._sandbox, self._store, self._observer = sandbox, store, observer
+        self._judging: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def run(self, drafts: Sequence[Draft], *, tune: bool = True) -> None:
+        """The drafts are stored together before any is judged. Only a correct one is worth tuning."""
+        with ThreadPoolExecutor(len(drafts)) as threads:
+            judged = list(threads.map(self.judge, self._store.add(self._run.task, drafts)))
+        for attempt in judged if tune else ():
+            if attempt.source and attempt.verdict and attempt.verdict.timing:
+                known = {summary["candidate"] for summary in self._store.summaries(run_id=self._run.id)}
+                new = [
+                    source for source in variants(attempt.source, self._most_variants) if digest(source) not in known
+                ]
+                if new:
+                    draft = Draft(origin="tuning", run_id=self._run.id, parent_id=attempt.id)
+                    self.run([draft.model_copy(update={"source": source}) for source in new], tune=False)
+
+    def judge(self, attempt: Attempt) -> Attempt:
+        if attempt.source is not None:
+            with self._lock:
+                turn = self._judging.setdefault(attempt.source, threading.Semaphore())
+            with turn:  # a twin that is being judged now will have its verdict stored when this is ours
+                attempt = self._store.set_verdict(attempt, self._known(attempt.source) or self._evaluate(attempt))
+        self._observer.judged(attempt)
+        if attempt.verdict and attempt.verdict.status.blameless:
+            raise InfraError(f"{attempt.verdict.status}: {attempt.verdict.message}")
+        return attempt
+
+    def _known(self, source: str) -> Verdict | None:
+        candidate = digest(source)
+        for summary in self._store.summaries(run_id=self._run.id):
+            if summary["candidate"] == candidate and not Status(summary["status"]).blameless:
+                verdict = self._store.attempt(summary["attempt_id"]).verdict
+                if verdict and verdict.rules == self._rules:
+                    note = f"this is the very source of attempt {summary['attempt_id']}, so it was not judged again"
+                    return verdict.model_copy(update={"notes": (*verdict.notes, note), "seconds": 0.0, "build": None})
+        return None
+
+    def _evaluate(self, attempt: Attempt) -> Verdict:
+        assert attempt.source is not None
+        self._observer.doing(self._run.task, f"judging attempt {attempt.id}")
+        verdict = self._sandbox.evaluate(self._run.task, attempt.source, self._rules)
+        is_worth_retrying = verdict.status is Status.INFRA_ERROR
+        return self._sandbox.evaluate(self._run.task, attempt.source, self._rules) if is_worth_retrying else verdict

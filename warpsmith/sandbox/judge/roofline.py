@@ -1,0 +1,78 @@
+"""The least work that a task needs, and the rates that this device was measured to reach."""
+
+import json
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from warpsmith.records import Precision, Roofline
+from warpsmith.sandbox.runtime import EagerMode
+
+
+class Operations(EagerMode):
+    """Counts the operations of matrix products, convolutions and attention, by the unit that may do them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        from torch.utils.flop_counter import flop_registry  # it may import Triton, so not before the workers' fork
+
+        self._formulas = flop_registry
+        self.counts: dict[str, int] = {}
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if count := self._formulas.get(func._overloadpacket):
+            dtype = next(leaf.dtype for leaf in pytree.tree_leaves(args) if isinstance(leaf, torch.Tensor))
+            unit = "half" if dtype.itemsize < 4 else "tf32" if "conv" in func.__name__ else "float32"
+            self.counts[unit] = self.counts.get(unit, 0) + count(*args, **(kwargs or {}), out_val=result)
+        return result
+
+
+def _best_seconds(work: Callable[[], object], device: torch.device) -> float:
+    times, repeats = [], 8 if device.type == "cuda" else 1  # a queue of calls hides the launch of each
+    for _ in range(4):
+        began = time.perf_counter()
+        for _ in range(repeats):
+            work()
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        times.append((time.perf_counter() - began) / repeats)
+    return min(times)
+
+
+def measure_ceilings(device: torch.device, threads: int, entry: Path) -> None:
+    """A large copy, counting bytes read and written, and a large matrix product for each unit."""
+    on_gpu = device.type == "cuda"
+    before = torch.get_num_threads(), torch.get_float32_matmul_precision()
+    torch.set_num_threads(threads)
+    try:
+        source, target = torch.rand(2, 1 << (27 if on_gpu else 25), device=device)
+        rates = {"bytes": 2 * source.nbytes / _best_seconds(lambda: target.copy_(source), device)}
+        size = 4096 if on_gpu else 512
+        for unit, dtype in (("float32", torch.float32), ("tf32", torch.float32), ("half", torch.bfloat16)):
+            torch.set_float32_matmul_precision("high" if unit == "tf32" else "highest")
+            matrix = torch.randn(size, size, device=device, dtype=dtype)
+            rates[unit] = 2 * size**3 / _best_seconds(partial(torch.mm, matrix, matrix), device)
+    finally:
+        torch.set_num_threads(before[0])
+        torch.set_float32_matmul_precision(before[1])
+    (entry / "ceilings.json").write_text(json.dumps(rates))
+
+
+def roofline(least_bytes: int, operations: Mapping[str, int], precision: Precision, entry: Path) -> Roofline:
+    rates = json.loads((entry / "ceilings.json").read_text())
+    allowed = {"default": "float32", "tf32": "tf32"}.get(precision, "half")
+    seconds = sum(count / max(rates[unit], rates[allowed]) for unit, count in operations.items())
+    return Roofline(
+        bytes=least_bytes,
+        operations=sum(operations.values()),
+        memory_us=1e6 * least_bytes / rates["bytes"],
+        arithmetic_us=1e6 * seconds,
+    )
