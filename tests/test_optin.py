@@ -47,7 +47,7 @@ def test_a_wheel_and_a_git_url_each_run_the_demo(tmp_path):
 
     subprocess.check_call([sys.executable, "-m", "venv", tmp_path / "env"])
     run("pip", "wheel", "--no-deps", "--quiet", ROOT)
-    for requirement in (f"{next(tmp_path.glob('*.whl'))}[cuda]", f"warpsmith[cuda] @ git+file://{ROOT}"):
+    for requirement in (f"{next(tmp_path.glob('*.whl'))}[cuda]", f"warpsmith[cuda] @ git+file://localhost{ROOT}"):
         run("pip", "install", "--quiet", "--no-compile", requirement)
         assert "Best is attempt" in run("warpsmith", "demo", "--baselines", "eager")
         run("pip", "uninstall", "--yes", "warpsmith")

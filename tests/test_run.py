@@ -99,6 +99,13 @@ def test_a_budget_stops_the_run(cli, run, budget, replies, reason):
     assert done.rows[0]["stop_reason"] == f"the {reason} budget is spent"
 
 
+def test_a_server_that_cuts_the_prompt_in_silence_is_noticed(cli, run):
+    cli.write("square.py", SQUARE.source + "# a long task\n" * 2000)
+    with Server(says(FAST, tokens=(2048, 9))) as server:
+        done = cli(*run(server, "--turns", 1))
+    assert "the server cut the prompt to 2,048 tokens" in done.err
+
+
 def test_tasks_run_side_by_side_and_an_invalid_one_costs_nothing(cli, run):
     cli.write("more/10_other.py", SQUARE.source + "\n")
     cli.write("more/9_zero.py", SQUARE.source.replace("x * x + 1", "x * 0"))

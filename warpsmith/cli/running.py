@@ -172,3 +172,18 @@ def prompt(
         print(json.dumps({"task": found.name, "messages": [message.model_dump() for message in messages]}))
     else:
         print(printable("\n\n".join(f"--- {message.role} ---\n{message.content}" for message in messages)))
+
+
+@commands.command()
+@with_groups
+def mcp(settings: Judging) -> None:
+    """Serve the judge's tools to your own coding agent, over stdio."""
+    from warpsmith.agent.mcp_server import serve
+    from warpsmith.agent.tools import Toolbox
+    from warpsmith.cli import wiring
+    from warpsmith.sandbox.local import LocalBackend
+
+    with wiring.workshop(settings) as shop:
+        if not isinstance(shop.sandbox.backend, LocalBackend):
+            raise SetupError("`mcp` judges on this machine only; leave out --ray")
+        serve(Toolbox(shop.sandbox.backend, shop.store, settings.rules(shop.kind), shop.progress, origin="mcp"))

@@ -1,6 +1,7 @@
 """The words that a model reads. They are all in the templates beside this file."""
 
 import re
+import tomllib
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -34,8 +35,12 @@ def render(template: str, **values: object) -> str:
     return re.sub(r"\A\s+|\s+\Z", "", _templates().get_template(f"{template}.md.j2").render(values))
 
 
-def system(report: TaskReport, rules: Rules) -> str:
-    return render("system", environment=report.environment, rules=rules)
+def tool_descriptions() -> dict[str, str]:
+    return tomllib.loads(Path(__file__).with_name("tools").joinpath("descriptions.toml").read_text())
+
+
+def system(report: TaskReport, rules: Rules, *, with_tools: bool = False) -> str:
+    return render("system", environment=report.environment, rules=rules, with_tools=with_tools)
 
 
 def task(task: Task, report: TaskReport) -> str:

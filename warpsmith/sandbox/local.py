@@ -20,7 +20,7 @@ from warpsmith.sandbox.options import Options
 
 class LocalBackend:
     def __init__(self, devices: Sequence[Device], options: Options) -> None:
-        self.kind, self.device, self._arch = devices[0].kind, devices[0].name, devices[0].arch
+        self.kind, self.device, self.arch = devices[0].kind, devices[0].name, devices[0].arch
         self._options = options
         compiler = make_compiler(options)
         self.torch = compiler.toolchain.torch.version.partition("+")[0]
@@ -65,7 +65,7 @@ class LocalBackend:
 
     def build(self, spec: Spec, source: str, *, stock: bool) -> Built:
         with self._machine, self._builders:
-            built = build(self.compiler, spec, source, self._arch, stock=stock)
+            built = build(self.compiler, spec, source, self.arch, stock=stock)
         self.compiler.cache.trim_now_and_then()
         return built
 

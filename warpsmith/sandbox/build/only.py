@@ -13,7 +13,7 @@ from warpsmith.errors import SetupError
 from warpsmith.sandbox.build.builder import build, make_compiler
 from warpsmith.sandbox.build.compiler import Compiler
 from warpsmith.sandbox.build.discover import discover
-from warpsmith.sandbox.build.spec import BuildTimeout, Built, Spec, slowest_path
+from warpsmith.sandbox.build.spec import BuildTimeout, Built, Extension, Spec, slowest_path
 from warpsmith.sandbox.devices import DEFAULT_ARCH, gpus
 from warpsmith.sandbox.hints import with_hint
 from warpsmith.sandbox.jail import run_group
@@ -27,6 +27,7 @@ class Result:
     message: str
     path: str
     seconds: float
+    extensions: tuple[Extension, ...]
 
 
 def _specs_by_importing(compiler: Compiler, source: str) -> list[Spec]:
@@ -47,7 +48,7 @@ def _specs_by_importing(compiler: Compiler, source: str) -> list[Spec]:
     return specs
 
 
-def _build_one(compiler: Compiler, source: str, arch: str, stock: bool) -> Result:
+def build_one(compiler: Compiler, source: str, arch: str, *, stock: bool = False) -> Result:
     began, results = time.perf_counter(), list[Built]()
     try:
         calls, complete = discover(parse_source(source))
@@ -59,7 +60,8 @@ def _build_one(compiler: Compiler, source: str, arch: str, stock: bool) -> Resul
         error = str(failure)
     notes = [f"took the stock build: {built.why_stock}" for built in results if built.why_stock]
     message = with_hint(error, source) or "\n".join(notes if results else ["it asks for no extension to be built"])
-    return Result("compile_error" if error else "built", message, slowest_path(results), time.perf_counter() - began)
+    status, extensions = "compile_error" if error else "built", tuple(b.extension for b in results if b.extension)
+    return Result(status, message, slowest_path(results), time.perf_counter() - began, extensions)
 
 
 def build_only(sources: Sequence[str], options: Options, arch: str | None, *, stock: bool) -> Iterator[Result]:
@@ -69,7 +71,7 @@ def build_only(sources: Sequence[str], options: Options, arch: str | None, *, st
     compiler = make_compiler(options)
     threads = ThreadPoolExecutor(options.builders or len(os.sched_getaffinity(0)))
     try:
-        yield from threads.map(lambda source: _build_one(compiler, source, arch, stock), sources)
+        yield from threads.map(lambda source: build_one(compiler, source, arch, stock=stock), sources)
         compiler.cache.trim_now_and_then()
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

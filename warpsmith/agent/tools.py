@@ -1,0 +1,79 @@
+"""The tools that a model may call. Their descriptions and their answers' words are in prompts/tools."""
+
+from collections import deque
+from collections.abc import Callable
+
+from warpsmith import prompts
+from warpsmith.agent.certify import certify
+from warpsmith.agent.protocols import Observer
+from warpsmith.db.store import Store
+from warpsmith.errors import SetupError
+from warpsmith.records import Attempt, Draft, Rules, Task, TaskReport
+from warpsmith.sandbox.build.only import build_one
+from warpsmith.sandbox.build.sass import disassemble
+from warpsmith.sandbox.local import LocalBackend
+from warpsmith.sandbox.pipeline import Pipeline
+from warpsmith.tasks.resolve import resolve_one
+
+_HISTORY = 30
+# The judge describes its device along with a task, and this is the lightest.
+_ANY_TASK = "permute_columns"
+
+
+class Toolbox:
+    """A bad argument raises SetupError. Attempts are stored under `origin`."""
+
+    def __init__(self, backend: LocalBackend, store: Store, rules: Rules, observer: Observer, origin: str) -> None:
+        self._backend, self._sandbox = backend, Pipeline(backend)
+        self._store, self._rules, self._observer, self._origin = store, rules, observer, origin
+
+    def tools(self) -> list[tuple[Callable[..., str], str]]:
+        return [(getattr(self, name), description) for name, description in prompts.tool_descriptions().items()]
+
+    def _describe(self, task: Task, *, with_baselines: bool) -> TaskReport:
+        report = self._sandbox.describe(task, self._rules, with_baselines=with_baselines)
+        if report.refusal:
+            raise SetupError(f"{report.refusal.status}: {report.refusal.message}")
+        return report
+
+    def _best(self, task: Task) -> Attempt | None:
+        rules, device = self._rules, self._backend.device
+        return self._store.best(rules.clock, task_hash=task.hash, device=device, precision=rules.precision)
+
+    def gpu_specs(self) -> str:
+        report = self._describe(resolve_one(_ANY_TASK), with_baselines=False)
+        return prompts.render("tools/gpu_specs", environment=report.environment)
+
+    def describe_task(self, task: str) -> str:
+        report = self._describe(found := resolve_one(task), with_baselines=True)
+        return f"{prompts.system(report, self._rules, with_tools=True)}\n\n{prompts.task(found, report)}"
+
+    def compile(self, source: str) -> str:
+        return prompts.render("tools/compile", result=build_one(self._backend.compiler, source, self._backend.arch))
+
+    def submit(self, task: str, source: str, parent: int | None = None) -> str:
+        found = resolve_one(task)
+        if parent is not None and self._store.attempt(parent).task_hash != found.hash:
+            raise SetupError(f"attempt {parent} is for another task")
+        (attempt,) = self._store.add(found, [Draft(origin=self._origin, parent_id=parent, source=source)])
+        attempt = self._store.set_verdict(attempt, self._sandbox.evaluate(found, attempt.source or "", self._rules))
+        return prompts.render("tools/submit", attempt=attempt, feedback=prompts.feedback(attempt, None, [attempt], []))
+
+    def disassemble(self, attempt_id: int) -> str:
+        compiler = self._backend.compiler
+        built = build_one(compiler, self._store.attempt(attempt_id).source or "", self._backend.arch)
+        listings = [listing for extension in built.extensions for listing in disassemble(compiler, extension)]
+        return prompts.render("tools/disassemble", listings=listings)
+
+    def sanitize(self, attempt_id: int) -> str:
+        attempt = self._store.attempt(attempt_id)
+        if not (attempt.verdict and attempt.verdict.timing):
+            raise SetupError(f"attempt {attempt_id} is not correct")
+        task = self._store.task_of(attempt)
+        attempt = certify(attempt, task, self._rules, self._sandbox, self._store, self._observer)
+        return prompts.render("tools/sanitize", certificate=attempt.certificate)
+
+    def history(self, task: str) -> str:
+        found = resolve_one(task)
+        attempts = deque(self._store.summaries(task_hash=found.hash, device=self._backend.device), _HISTORY)
+        return prompts.render("tools/history", attempts=attempts, best=self._best(found))
