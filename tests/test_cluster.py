@@ -1,6 +1,8 @@
 """A real Ray cluster of two nodes on this machine."""
 
 import contextlib
+import ipaddress
+import os
 
 import pytest
 from samples import SQUARE, fenced, on_any_device, on_cpu
@@ -13,15 +15,16 @@ from warpsmith.sandbox.devices import gpus
 from warpsmith.sandbox.options import Options
 from warpsmith.sandbox.pipeline import Pipeline
 
-cluster_utils = pytest.importorskip("ray.cluster_utils")
+# Ray reads these when it is imported. The first keeps every node on loopback.
+os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+ray, cluster_utils = pytest.importorskip("ray"), pytest.importorskip("ray.cluster_utils")
 NODE = {"num_cpus": 1, "num_gpus": 0, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
 
 
 @pytest.fixture(scope="module")
 def cluster():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which keeps every node on loopback
+        assert ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
         # Even with usage statistics off, Ray's API server asks the cloud's metadata address where it is running.
         patch.setattr("ray._private.node.Node.start_api_server", lambda *args, **kwargs: None)
         head = NODE | {"num_gpus": len(gpus()[:1]), "include_dashboard": False, "no_monitor": True}

@@ -7,27 +7,31 @@ import contextlib
 import fcntl
 import os
 import signal
+import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _QUIET = "quiet"
 
 
+def _whole_file(kind: int) -> bytes:
+    return struct.pack("hhqqi4x", kind, os.SEEK_SET, 0, 0, 0)
+
+
 def _is_locked(path: Path) -> bool:
+    """Asks without taking the lock, which others who ask at that moment would mistake for a holder."""
     try:
         with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
+            answer = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _whole_file(fcntl.F_WRLCK))
     except FileNotFoundError:
-        pass
-    return False
+        return False
+    return bool(struct.unpack_from("h", answer)[0] != fcntl.F_UNLCK)
 
 
 @contextlib.contextmanager
 def _holding(path: Path) -> Iterator[None]:
-    with path.open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_SH)
+    with path.open("a+b") as file:
+        fcntl.fcntl(file, fcntl.F_OFD_SETLK, _whole_file(fcntl.F_RDLCK))
         yield
 
 

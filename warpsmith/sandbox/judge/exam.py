@@ -75,6 +75,10 @@ class Exam:
         if self._on_gpu:
             torch.cuda.synchronize()
 
+    def _give_back(self) -> None:
+        if self.problem.large and self._on_gpu:
+            torch.cuda.empty_cache()
+
     def call(
         self,
         trial: Trial,
@@ -93,12 +97,12 @@ class Exam:
 
         shared = Inputs(self._inputs.write(drawn.leaves), drawn.structure)
         del drawn
+        self._give_back()  # now, before a small tensor settles in the draw's memory and pins it
         trial.variation.apply(shared.leaves)
         original = shared if problem.large and not self._reference.changed else shared.cloned()
         summary = fingerprint if problem.large else lambda tensor: flat(tensor).view(torch.uint8)
         before = {at: summary(x) for at, x in original.tensors.items() if at not in self._reference.changed}
-        if problem.large and self._on_gpu:
-            torch.cuda.empty_cache()
+        self._give_back()
         self._sync()
         seed, self._calls = secret_seed(), self._calls + 1
         keeps_output = any(form.is_kept for form in problem.expected.values())
