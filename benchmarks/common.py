@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 
 def example(name: str) -> tuple[Task, str]:
-    """The task and its last recorded kernel, with the include that 97% of public candidates have."""
+    """The task and its last recorded kernel, with the include that nearly all public candidates have."""
     reply = max((SHIPPED / "cuda" / name).glob("*.md"), key=lambda path: int(path.stem)).read_text()
     source = extract(Reply(text=reply))[0]
     return resolve_one(name), source.replace("#include", "#include <torch/extension.h>\n#include", 1)

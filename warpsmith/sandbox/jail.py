@@ -9,9 +9,8 @@ import site
 import subprocess
 import sys
 import sysconfig
-import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,7 +22,7 @@ MAX_OUTPUT_BYTES = 16 << 20
 PACKAGE = Path(__file__).resolve().parents[1]
 DEVICES = ("/dev/null", "/dev/zero", "/dev/urandom", "/dev/random")
 
-_POLL_SECONDS = 0.02
+_POLL_SECONDS = 0.03
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix", "/proc", "/sys")
 _INHERITED = (
     *("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "CC", "CXX", "CUDA_HOME", "CUDA_PATH"),
@@ -83,17 +82,17 @@ class Jail:
         timeout: float,
         read: Iterable[Path] = (),
         env: Mapping[str, str] | None = None,
-        cancel: threading.Event | None = None,
+        stop_if: Callable[[bytearray], bool] | None = None,
     ) -> "Finished":
         """Run `command` in `folder`, the only place where it may write."""
         policy = [str(self.memory), "\n".join(self.read_paths(read)), "\n".join([str(folder), *DEVICES])]
         launcher = [sys.executable, "-I", "-S", confine.__file__, *policy]
-        return run_group([*launcher, *command], folder, timeout=timeout, env=env, cancel=cancel, jail=self)
+        return run_group([*launcher, *command], folder, timeout=timeout, env=env, stop_if=stop_if, jail=self)
 
 
 @dataclass(frozen=True)
 class Finished:
-    """`code` is None if the command was stopped: for time, for too much output, or because it was cancelled."""
+    """`code` is None if the command was stopped: for time, for too much output, or by `stop_if`."""
 
     code: int | None
     output: str
@@ -105,10 +104,13 @@ def run_group(
     *,
     timeout: float,
     env: Mapping[str, str] | None = None,
-    cancel: threading.Event | None = None,
+    stop_if: Callable[[bytearray], bool] | None = None,
     jail: Jail | None = None,
 ) -> Finished:
-    """Run a command in a process group of its own, none of which outlives this call."""
+    """Run a command in a process group of its own, none of which outlives this call.
+
+    `stop_if` is shown the output so far whenever the command has been silent for a moment.
+    """
     try:
         process = subprocess.Popen(
             command,
@@ -128,7 +130,7 @@ def run_group(
             if jail and jail.cores:
                 os.sched_setaffinity(process.pid, jail.cores)
             is_paused = stack.enter_context(pausable(jail.registry, process.pid)) if jail and jail.registry else None
-            while time.monotonic() < deadline and len(output) < MAX_OUTPUT_BYTES and not (cancel and cancel.is_set()):
+            while time.monotonic() < deadline and len(output) < MAX_OUTPUT_BYTES:
                 if select.select([process.stdout], [], [], _POLL_SECONDS)[0]:
                     data = os.read(process.stdout.fileno(), 1 << 16)
                     output += data
@@ -138,6 +140,8 @@ def run_group(
                         break
                 elif is_paused and is_paused():
                     deadline += _POLL_SECONDS
+                elif stop_if and stop_if(output):
+                    break
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

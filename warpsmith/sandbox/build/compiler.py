@@ -21,6 +21,7 @@ _NOT_ITS_FAULT = re.compile(
     r"^\S[^\n\"']*?(No space left on device|Disk quota exceeded|Killed signal terminated|died due to signal 9)",
     re.MULTILINE,
 )
+_GCC_ERROR = re.compile(rb"^[^\s:]+:\d+:\d+: error: ", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,25 @@ class Compiler:
         read: Iterable[Path] = (),
         env: Mapping[str, str] | None = None,
         cancel: threading.Event | None = None,
+        hasty: bool = False,
     ) -> str:
-        """Return the command's output, or raise CompileError with it."""
+        """Return the command's output, or raise CompileError with it.
+
+        With `hasty`, gcc is stopped once its errors have ceased to come. It would go on to instantiate all that the
+        precompiled header left pending, which takes longer than everything before.
+        """
         readable = [*self.toolchain.folders, *read]
-        done = self.jail.run(command, folder, timeout=self.timeout, read=readable, env=env, cancel=cancel)
+
+        def has_errors(output: bytes | bytearray) -> bool:
+            return hasty and _GCC_ERROR.search(output) is not None
+
+        def is_unwanted(output: bytearray) -> bool:
+            return has_errors(output) or bool(cancel and cancel.is_set())
+
+        done = self.jail.run(command, folder, timeout=self.timeout, read=readable, env=env, stop_if=is_unwanted)
         if done.code == 0:
             return done.output
-        if done.code is None and len(done.output) < MAX_OUTPUT_BYTES:
+        if done.code is None and len(done.output) < MAX_OUTPUT_BYTES and not has_errors(done.output.encode()):
             raise BuildTimeout(f"the build did not finish in {self.timeout:g} s")
         if done.code in (128 + 9, 128 + 15, -9, -15):
             raise InfraError("the compiler was killed")

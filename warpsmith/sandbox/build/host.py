@@ -111,15 +111,13 @@ class Host:
         compiler = self._compiler
         precompiled = header(compiler, header_name, self._flags.header, cuda=self._spec.with_cuda)
         options = [*json.loads((precompiled / "flags.json").read_text()), *self._flags.macros]
-        # Going on after an error means instantiating all that the header left pending: seconds, for the wide one.
-        options += ["-Wfatal-errors"] if header_name == "wide.h" else ["-fmax-errors=8"]
         with compiler.cache.scratch() as folder, ThreadPoolExecutor() as threads:
 
             def compile_unit(number: int) -> CompileError | None:
                 (folder / f"{number}.cpp").write_text(units[number] + "\n")
                 command = compiler.cxx(*options, "-include", precompiled / "header.h", "-c", f"{number}.cpp")
                 try:
-                    compiler.run(command, folder, read=[precompiled], cancel=cancel)
+                    compiler.run(command, folder, read=[precompiled], cancel=cancel, hasty=True)
                 except CompileError as error:
                     if len(units) > 1:
                         cancel.set()
