@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from warpsmith.sandbox.judge import compare as comparing
 from warpsmith.sandbox.judge import precision
 from warpsmith.sandbox.judge.compare import Calibration, compare, floor_of
-from warpsmith.sandbox.judge.exam import fingerprint
 from warpsmith.sandbox.judge.measure import interval
 from warpsmith.sandbox.judge.reference import Inputs, Reference
+from warpsmith.sandbox.runtime import fingerprint
 
 DTYPES = st.sampled_from([torch.float64, torch.float32, torch.bfloat16])
 

@@ -61,6 +61,7 @@ class Asking:
 def _run(references: list[str], asking: Asking, settings: Judging, *, resume: bool, as_json: bool) -> None:
     from warpsmith.agent.budget import Budget
     from warpsmith.agent.loop import Loop, Plan, Result
+    from warpsmith.agent.model import ModelError
     from warpsmith.agent.search import Beam
     from warpsmith.cli import wiring
     from warpsmith.records import Task
@@ -95,6 +96,8 @@ def _run(references: list[str], asking: Asking, settings: Judging, *, resume: bo
                 with shop.progress.paused():
                     terminal.show_result(result, as_json=as_json)
                 code = max(code, 2 if result.error else int(result.best is None))
+        except ModelError as error:
+            raise SetupError(f"{error}\nEvery reply so far is stored; add --resume to go on.") from None
         except KeyboardInterrupt:
             shop.progress.notice(None, "Interrupted. Every reply so far is stored; add --resume to go on.")
             code = 130

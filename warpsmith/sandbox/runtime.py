@@ -71,6 +71,15 @@ def clone(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tenso
     return flat(tensor).to(dtype or tensor.dtype, copy=True).as_strided(tensor.shape, tensor.stride())
 
 
+def fingerprint(tensor: torch.Tensor) -> torch.Tensor:
+    """Sums of the tensor's bits along both axes of a grid, which take no memory and notice reordering too."""
+    raw = flat(tensor).view(torch.uint8)
+    raw = raw.clone() if raw.storage_offset() % 8 else raw
+    whole = len(raw) - len(raw) % (8 << 12)
+    grid = raw[:whole].view(torch.int64).view(-1, 1 << 12)
+    return torch.cat([grid.sum(0), grid.sum(1), raw[whole:].long()])
+
+
 def padded_bytes(tensor: torch.Tensor) -> int:
     return -(-span(tensor.shape, tensor.stride()) * tensor.itemsize // ALIGNMENT) * ALIGNMENT
 

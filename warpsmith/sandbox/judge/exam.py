@@ -21,7 +21,7 @@ from warpsmith.sandbox.judge.problem import Problem, Trial, compare_piece, draw
 from warpsmith.sandbox.judge.reference import Inputs
 from warpsmith.sandbox.judge.session import Failed, Session
 from warpsmith.sandbox.judge.variations import secret_seed
-from warpsmith.sandbox.runtime import Arena, flat, lay_out
+from warpsmith.sandbox.runtime import Arena, fingerprint, flat, lay_out
 from warpsmith.sandbox.worker.commands import Call, Disable, PeakMemory
 
 # Bytes that read as NaN or as huge in every float type, and as two different integers.
@@ -38,14 +38,6 @@ class Budget:
     least: int
     most: int
     seconds: float
-
-
-def fingerprint(tensor: torch.Tensor) -> torch.Tensor:
-    """Sums of the tensor's bits along both axes of a grid, which take no memory and notice reordering too."""
-    raw = flat(tensor).view(torch.uint8)
-    whole = len(raw) - len(raw) % (8 << 12)
-    grid = raw[:whole].view(torch.int64).view(-1, 1 << 12)
-    return torch.cat([grid.sum(0), grid.sum(1), raw[whole:].long()])
 
 
 class Exam:
@@ -119,7 +111,7 @@ class Exam:
             ) from None
         for index, was in before.items():
             if not torch.equal(was, summary(shared.leaves[index])):
-                name = problem.input_names[index]
+                name = problem.facts.inputs[index].name
                 raise Failed(Status.REJECTED, f"the candidate changed its input {name}; the reference does not")
         self._check(report, trial, shared, original, seed, as_returned=stream is None)
         self._sync()

@@ -18,12 +18,13 @@ from warpsmith.sandbox.judge import sanitize
 from warpsmith.sandbox.judge.bench import CERTIFY, SEARCH, Bench, Effort, Machine
 from warpsmith.sandbox.judge.environment import describe_environment
 from warpsmith.sandbox.judge.exam import Exam
-from warpsmith.sandbox.judge.probe import TASK_FILE, Probe, total_bytes
+from warpsmith.sandbox.judge.probe import Probe
 from warpsmith.sandbox.judge.problem import Problem
 from warpsmith.sandbox.judge.reference import InvalidTask
 from warpsmith.sandbox.judge.requests import Certify, Describe, Evaluate, Request, Stage
 from warpsmith.sandbox.judge.roofline import measure_ceilings, roofline
 from warpsmith.sandbox.judge.session import Failed
+from warpsmith.sandbox.judge.survey import TASK_FILE, survey, total_bytes
 from warpsmith.tasks.loading import explain
 from warpsmith.text import digest
 
@@ -137,9 +138,8 @@ class Judge:
         stage("plain")
         signal.alarm(PROBE_SECONDS)  # its default action ends this process, even inside a kernel that hangs
         try:
-            problem = Probe(
-                request.task, self._device, request.rules.precision, memory, request.skip, stage, on_large
-            ).run()
+            found = survey(request.task, self._device, on_large)
+            problem = Probe(found, request.rules.precision, memory, request.skip, stage).run(request.task)
         except (InvalidTask, torch.OutOfMemoryError):
             raise
         except (Exception, SystemExit) as error:

@@ -70,7 +70,6 @@ class Problem:
     reference: Reference
     weights: Mapping[str, Any]
     construct_on_device: bool
-    input_names: list[str]
     expected: Mapping[str, Expected]
     trials: list[Trial]
     input_bytes: int

@@ -239,7 +239,10 @@ PyObject* serve_call(PyObject* function, PyObject* arguments, std::size_t reserv
   pass_turn();
 
   // With large inputs the worker gives its memory back between calls. Getting it again is not the candidate's time.
-  if (reserve_bytes) at::empty({int64_t(reserve_bytes)}, at::dtype(at::kByte).device(at::kCUDA));
+  if (reserve_bytes) {
+    c10::impl::ExcludeDispatchKeyGuard no_python(c10::python_ks);  // a dispatch mode would run off the clock
+    at::empty({int64_t(reserve_bytes)}, at::dtype(at::kByte).device(at::kCUDA));
+  }
   PyObject* seed = PyLong_FromUnsignedLongLong(mailbox.seed);
   Py_XDECREF(PyObject_CallOneArg(harness->seed, seed));
   Py_DECREF(seed);
