@@ -74,6 +74,17 @@ def test_the_migrations_make_the_schema(location):
     engine.dispose()
 
 
+def test_a_database_of_the_first_schema_is_upgraded_whole(store, location):
+    (attempt,) = store.add(SQUARE, [Draft(origin="test", source="", verdict=correct(2, 1))])
+    engine = open_engine(parse_location(location))
+    with engine.begin() as connection:
+        connection.exec_driver_sql("DROP TABLE steps")
+        connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '0001'")
+    engine.dispose()
+    with contextlib.closing(Store(location)) as upgraded:
+        assert (upgraded.attempt(attempt.id), upgraded.steps(1, 0)) == (attempt, [])
+
+
 def test_an_attempt_comes_back_whole(store, location):
     text = "'; DROP TABLE attempts; -- \x1b[2J %s é \0"
     run = store.start_run(SQUARE, "model", {"turns": 3})

@@ -1,8 +1,10 @@
 import asyncio
+import json
 import sys
 
 import pytest
 from samples import SQUARE, on_cpu
+from server import Server, delta, error, events
 from test_cuda_builds import PLAIN, candidate
 
 from warpsmith import prompts
@@ -37,6 +39,45 @@ def test_a_users_own_agent_works_through_mcp_and_its_attempts_are_stored(cli):
         assert says in answer
     assert [(row["origin"], row["parent_id"]) for row in cli("attempts", "--json").rows] == [("mcp", None), ("mcp", 1)]
     assert cli("export", task, "-o", "out", "--json").rows[0]["attempt_id"] == 2
+
+
+def over_chat(*calls):
+    parts = []
+    for index, (name, arguments) in enumerate(calls):
+        first = {"index": index, "id": f"c{index}", "extra_content": "signed", "function": {"name": name}}
+        pieces = [{"index": index, "function": {"arguments": piece}} for piece in (arguments[:3], arguments[3:])]
+        parts += [delta(tool_calls=[part]) for part in (first, *pieces)]
+    usage = {"choices": [], "usage": {"prompt_tokens": 100, "completion_tokens": 10}}
+    return events(delta(reasoning_content="thought"), *parts, delta("tool_calls"), usage)
+
+
+def over_responses(*calls):
+    output = [{"type": "reasoning", "id": "r", "summary": [], "encrypted_content": "signed thought"}]
+    output += [
+        {"type": "function_call", "call_id": f"c{at}", "name": n, "arguments": a} for at, (n, a) in enumerate(calls)
+    ]
+    response = {"status": "completed", "output": output, "usage": {"input_tokens": 100, "output_tokens": 10}}
+    return events(
+        {"type": "response.output_text.delta", "delta": ""}, {"type": "response.completed", "response": response}
+    )
+
+
+@pytest.mark.parametrize(("api", "calling"), [("chat", over_chat), ("responses", over_responses)])
+def test_the_agent_calls_tools_and_resumes_between_two_calls(cli, api, calling):
+    first = calling(
+        ("compile", json.dumps({"source": on_cpu("x[j]")})), ("history", "{broken"), ("describe_task", "{}")
+    )
+    with Server(first, error(402, "no money"), calling(("submit", json.dumps({"source": on_cpu()})))) as server:
+        run = "run", cli.write("square.py", SQUARE.source), "--model", "m", "--base-url", server.url, "--turns", 1
+        run += "--tools", "--api", api, "--no-certify", "--json", "--resume"
+        assert cli(*run).code == 2
+        (result,) = cli(*run).rows
+    assert (result["best"]["status"], result["attempts"], result["tokens"]) == ("correct", 1, 220)
+    assert server.requests[1] == server.requests[2]
+    sent = json.dumps(server.requests[2])
+    assert all(text in sent for text in ("'j' was not declared", "Invalid JSON", "signed", "thought"))
+    assert '"arguments": "{broken"' not in sent
+    assert "--- history ---\n{broken" in cli("show", 1, "--transcript").out
 
 
 @pytest.mark.nvcc

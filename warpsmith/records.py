@@ -1,5 +1,6 @@
 """The frozen records that every layer shares. They are stored as JSON: add fields with defaults, rename none."""
 
+import json
 from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
@@ -296,12 +297,40 @@ class Usage(Record):
         return self.input_tokens + self.output_tokens
 
 
+class ToolCall(Record):
+    """`arguments` is the text that the model wrote, which need not be JSON."""
+
+    id: Text
+    name: Text
+    arguments: Text
+
+    @property
+    def sendable(self) -> str:
+        """Malformed arguments left in the history make several servers fail every later request."""
+        try:
+            return self.arguments if isinstance(json.loads(self.arguments), dict) else "{}"
+        except (ValueError, RecursionError):
+            return "{}"
+
+
+class Step(Record):
+    """A reply that called tools, and their results once they have answered."""
+
+    reply: "Reply"
+    results: tuple[Text, ...] = ()
+
+
 class Reply(Record):
+    """`items` is a tool-calling reply in its API's own form, to be sent back. `steps` led up to this one."""
+
     text: Text
     reasoning: Text = ""
     truncated: bool = False
     usage: Usage = Usage()
     seconds: float = 0.0
+    calls: tuple[ToolCall, ...] = ()
+    items: tuple[dict[str, Any], ...] = ()
+    steps: tuple[Step, ...] = ()
 
 
 class Draft(Record):

@@ -1,5 +1,6 @@
 """A model behind the Chat Completions API, streamed."""
 
+import json
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,8 +11,8 @@ from warpsmith.agent import prices
 from warpsmith.agent.endpoint import BadRequest, Endpoint, Sampling, Transient, patience
 from warpsmith.agent.model import ModelError, Question, Stop
 from warpsmith.agent.replies import split_thinking
-from warpsmith.records import Reply, Usage
-from warpsmith.text import MAX_REPLY_CHARS
+from warpsmith.records import Reply, ToolCall, Usage
+from warpsmith.text import MAX_REPLY_CHARS, storable
 
 
 @dataclass
@@ -21,6 +22,25 @@ class _Received:
     size: int = 0
     finish: str | None = None
     usage: dict[str, Any] = field(default_factory=dict)
+    calls: dict[object, dict[str, Any]] = field(default_factory=dict)
+    reasoning_field: str = "reasoning"
+    details: list[Any] = field(default_factory=list)
+
+    def _take_call(self, part: dict[str, Any]) -> None:
+        """Fields that we do not know are kept: Gemini wants its thought signature back."""
+        empty = {"id": f"call_{len(self.calls)}", "type": "function", "function": {"name": "", "arguments": ""}}
+        call = self.calls.setdefault(part.get("index", part.get("id")), empty)
+        call.update({name: value for name, value in part.items() if value and name not in ("index", "function")})
+        for name in ("name", "arguments"):
+            piece = (part.get("function") or {}).get(name) or ""
+            call["function"][name] += storable(piece if isinstance(piece, str) else json.dumps(piece))
+            self.size += len(piece)
+
+    def message(self) -> dict[str, Any]:
+        """The assistant's message as it came."""
+        extras = {self.reasoning_field: storable("".join(self.reasoning)), "reasoning_details": self.details}
+        fixed = {"role": "assistant", "content": storable("".join(self.text)), "tool_calls": list(self.calls.values())}
+        return fixed | {name: value for name, value in extras.items() if value}
 
     def take(self, chunk: dict[str, Any]) -> None:
         self.usage = chunk.get("usage") or self.usage
@@ -30,10 +50,28 @@ class _Received:
             if isinstance(text, list):
                 text = "".join(part.get("text", "") for part in text if isinstance(part.get("text"), str))
             reasoning = delta.get("reasoning_content") or delta.get("reasoning") or ""
+            self.reasoning_field = "reasoning_content" if delta.get("reasoning_content") else self.reasoning_field
+            self.details += delta.get("reasoning_details") or []
+            for part in delta.get("tool_calls") or ():
+                self._take_call(part)
             self.text.append(str(text))
             self.reasoning.append(str(reasoning))
             self.size += len(self.text[-1]) + len(self.reasoning[-1])
             self.finish = choice.get("finish_reason") or self.finish
+
+
+def _messages(question: Question) -> list[dict[str, Any]]:
+    messages = [message.model_dump() for message in question.messages]
+    for step in question.steps:
+        (message,), calls = step.reply.items, step.reply.calls
+        sendable = [
+            native | {"function": {"name": call.name, "arguments": call.sendable}}
+            for native, call in zip(message["tool_calls"], calls, strict=True)
+        ]
+        messages.append(message | {"tool_calls": sendable})
+        for call, result in zip(calls, step.results, strict=True):
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+    return messages
 
 
 class ChatModel:
@@ -50,18 +88,18 @@ class ChatModel:
 
     def ask(self, question: Question) -> Reply:
         began = time.monotonic()
-        messages = [message.model_dump() for message in question.messages]
-        received = self._negotiate(messages, question)
-        text, reasoning = (self._endpoint.redact("".join(parts)) for parts in (received.text, received.reasoning))
-        sent = sum(len(message.content) for message in question.messages)
-        usage = self._usage(received, sent)
-        return Reply(
+        received = self._negotiate(_messages(question), question)
+        text, calls = "".join(received.text), list(received.calls.values())
+        reply = Reply(
             text=text,
-            reasoning=reasoning or split_thinking(text)[1],
+            reasoning="".join(received.reasoning) or split_thinking(text)[1],
             truncated=received.finish == "length",
-            usage=usage,
+            usage=self._usage(received, question),
             seconds=time.monotonic() - began,
+            calls=tuple(ToolCall(id=call["id"], **call["function"]) for call in calls),
+            items=(received.message(),) if calls else (),
         )
+        return self._endpoint.redacted(reply)
 
     def _negotiate(self, messages: list[dict[str, Any]], question: Question) -> _Received:
         """Reword the options that were our choice, not the user's, if the server refuses them."""
@@ -80,6 +118,8 @@ class ChatModel:
 
     def _stream(self, messages: Any, options: dict[str, Any], question: Question) -> _Received:
         received = _Received()
+        if question.tools:
+            options = options | {"tools": [{"type": "function", "function": tool} for tool in question.tools]}
         completions = self._endpoint.client.chat.completions.with_streaming_response
         with completions.create(
             model=self.name, messages=messages, stream=True, timeout=patience(question), **options
@@ -98,11 +138,10 @@ class ChatModel:
             raise Transient("the stream ended before the reply did")
         return received
 
-    def _usage(self, received: _Received, sent: int) -> Usage:
+    def _usage(self, received: _Received, question: Question) -> Usage:
         told = received.usage
         if told.get("prompt_tokens") is None or told.get("completion_tokens") is None:
-            counts = (sent // prices.CHARS_PER_TOKEN, received.size // prices.CHARS_PER_TOKEN)
-            usage = Usage(input_tokens=counts[0], output_tokens=counts[1], estimated=True)
+            usage = prices.estimate(question, received.size)
         else:
             usage = Usage(
                 input_tokens=told["prompt_tokens"],

@@ -69,7 +69,10 @@ class Conversation:
     def was_cut(self, sent: tuple[Message, ...], reply: Reply) -> bool:
         """Ollama drops what does not fit and says nothing, but its count of tokens gives it away."""
         seen = reply.usage.input_tokens
-        cut = not reply.usage.estimated and 1024 <= seen < size_of(sent) * CHARS_PER_TOKEN / _CUT_CHARS_PER_TOKEN
+        cut = (
+            not (reply.usage.estimated or reply.steps)
+            and 1024 <= seen < size_of(sent) * CHARS_PER_TOKEN / _CUT_CHARS_PER_TOKEN
+        )
         if cut:
             self._room = min(self._room, seen)
         return cut

@@ -14,6 +14,7 @@ import openai
 
 from warpsmith.agent.model import ContextOverflow, ModelError, Question, Stop
 from warpsmith.errors import SetupError
+from warpsmith.records import Reply
 from warpsmith.text import shorten
 
 KEY_VARIABLES = ("WARPSMITH_API_KEY", "OPENAI_API_KEY")
@@ -83,6 +84,9 @@ class Endpoint:
         for secret in self._secrets:
             text = text.replace(secret, "[key]")
         return text
+
+    def redacted(self, reply: Reply) -> Reply:
+        return Reply.model_validate_json(self.redact(reply.model_dump_json()))
 
     def failure(self, status: int | None, body: Any, wait: float | None = None) -> Exception:
         """What an error means, whether it came as an HTTP status, in a 200's body or in mid-stream."""

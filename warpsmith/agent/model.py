@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from warpsmith.errors import SetupError
-from warpsmith.records import Message, Reply, Task
+from warpsmith.records import Message, Reply, Step, Task
 
 
 class ModelError(SetupError):
@@ -29,6 +29,8 @@ class Question:
     number: int
     messages: tuple[Message, ...]
     deadline: float = float("inf")
+    tools: tuple[dict[str, Any], ...] = ()
+    steps: tuple[Step, ...] = ()
     on_progress: Callable[[int], None] = lambda characters: None
     on_notice: Callable[[str], None] = lambda text: None
 

@@ -5,10 +5,17 @@ import warnings
 
 import genai_prices
 
+from warpsmith.agent.model import Question
 from warpsmith.records import Usage
 
 # Code runs to about three characters a token, so this errs towards too many.
 CHARS_PER_TOKEN = 3
+
+
+def estimate(question: Question, received_chars: int) -> Usage:
+    """For a server that reports no usage."""
+    sent = sum(len(message.content) for message in question.messages) + sum(len(repr(step)) for step in question.steps)
+    return Usage(input_tokens=sent // CHARS_PER_TOKEN, output_tokens=received_chars // CHARS_PER_TOKEN, estimated=True)
 
 
 def dollars(usage: Usage, model: str, url: str) -> float | None:

@@ -20,6 +20,11 @@ _HISTORY = 30
 _ANY_TASK = "permute_columns"
 
 
+def _task(task: str | Task) -> Task:
+    """The built-in agent passes its own task, where a client of the server names one."""
+    return task if isinstance(task, Task) else resolve_one(task)
+
+
 class Toolbox:
     """A bad argument raises SetupError. Attempts are stored under `origin`."""
 
@@ -45,14 +50,14 @@ class Toolbox:
         return prompts.render("tools/gpu_specs", environment=report.environment)
 
     def describe_task(self, task: str) -> str:
-        report = self._describe(found := resolve_one(task), with_baselines=True)
+        report = self._describe(found := _task(task), with_baselines=True)
         return f"{prompts.system(report, self._rules, with_tools=True)}\n\n{prompts.task(found, report)}"
 
     def compile(self, source: str) -> str:
         return prompts.render("tools/compile", result=build_one(self._backend.compiler, source, self._backend.arch))
 
     def submit(self, task: str, source: str, parent: int | None = None) -> str:
-        found = resolve_one(task)
+        found = _task(task)
         if parent is not None and self._store.attempt(parent).task_hash != found.hash:
             raise SetupError(f"attempt {parent} is for another task")
         (attempt,) = self._store.add(found, [Draft(origin=self._origin, parent_id=parent, source=source)])
@@ -74,6 +79,6 @@ class Toolbox:
         return prompts.render("tools/sanitize", certificate=attempt.certificate)
 
     def history(self, task: str) -> str:
-        found = resolve_one(task)
+        found = _task(task)
         attempts = deque(self._store.summaries(task_hash=found.hash, device=self._backend.device), _HISTORY)
         return prompts.render("tools/history", attempts=attempts, best=self._best(found))

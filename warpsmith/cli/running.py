@@ -1,7 +1,7 @@
 """Commands that run the agent loop."""
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -35,6 +35,10 @@ class Asking:
     ] = 4
     variants: Annotated[int, setting("variants", "Most tuned variants of one kernel.", min=0, max=256)] = 16
     fresh: Annotated[bool, setting("fresh", "Do not start from the best stored kernel.")] = False
+    tools: Annotated[bool, setting("tools", "Let the model call the judge's tools natively.")] = False
+    api: Annotated[
+        Literal["chat", "responses"] | None, setting("api", "[default: responses for OpenAI with --tools, else chat]")
+    ] = None
     jobs: Annotated[int, setting("jobs", "Tasks at once.", min=1)] = 16
     certify: Annotated[bool, setting("certify", "Certify each winner.", flag="--certify/--no-certify")] = True
 
@@ -48,6 +52,7 @@ class Asking:
         from warpsmith.agent import prices
         from warpsmith.agent.chat import ChatModel
         from warpsmith.agent.endpoint import Endpoint, Sampling
+        from warpsmith.agent.responses import ResponsesModel
         from warpsmith.records import Usage
 
         endpoint = Endpoint(self.base_url)
@@ -55,7 +60,9 @@ class Asking:
             raise SetupError(
                 f"the price of {self.model} is not known, so --max-dollars cannot be kept; use --max-tokens"
             )
-        return ChatModel(self.model, endpoint, Sampling(self.temperature, self.max_reply_tokens, self.reasoning_effort))
+        api = self.api or ("responses" if self.tools and endpoint.is_openai else "chat")
+        kind = ResponsesModel if api == "responses" else ChatModel
+        return kind(self.model, endpoint, Sampling(self.temperature, self.max_reply_tokens, self.reasoning_effort))
 
 
 def _run(references: list[str], asking: Asking, settings: Judging, *, resume: bool, as_json: bool) -> None:
@@ -63,6 +70,7 @@ def _run(references: list[str], asking: Asking, settings: Judging, *, resume: bo
     from warpsmith.agent.loop import Loop, Plan, Result
     from warpsmith.agent.model import ModelError
     from warpsmith.agent.search import Beam
+    from warpsmith.agent.tool_use import ToolUser
     from warpsmith.cli import wiring
     from warpsmith.records import Task
     from warpsmith.report import terminal
@@ -79,15 +87,19 @@ def _run(references: list[str], asking: Asking, settings: Judging, *, resume: bo
             "language": plan.rules.language,
             "precision": plan.rules.precision,
             "device": shop.sandbox.backend.device,
+            "tools": asking.tools,
+            "api": asking.api,
         }
         config = {**asdict(asking), **plan.rules.model_dump(), **terms, "base_url": getattr(model, "url", None)}
+        toolbox = wiring.toolbox(shop, rules, model.name) if asking.tools else None
         wiring.prepare(shop, min(len(tasks), asking.jobs))
 
         def work(task: Task) -> Result:
             earlier = shop.store.runs(task_hash=task.hash, model=model.name) if resume else []
             earlier = [run for run in earlier if terms.items() <= run.config.items()]
             run = earlier[-1] if earlier else shop.store.start_run(task, model.name, config)
-            return Loop(run, plan, model, shop.sandbox, shop.store, shop.progress).run()
+            asked = ToolUser(model, toolbox, shop.store, run.id) if toolbox else model
+            return Loop(run, plan, asked, shop.sandbox, shop.store, shop.progress).run()
 
         try:
             for result in wiring.side_by_side(work, tasks, asking.jobs):
@@ -182,11 +194,7 @@ def prompt(
 def mcp(settings: Judging) -> None:
     """Serve the judge's tools to your own coding agent, over stdio."""
     from warpsmith.agent.mcp_server import serve
-    from warpsmith.agent.tools import Toolbox
     from warpsmith.cli import wiring
-    from warpsmith.sandbox.local import LocalBackend
 
     with wiring.workshop(settings) as shop:
-        if not isinstance(shop.sandbox.backend, LocalBackend):
-            raise SetupError("`mcp` judges on this machine only; leave out --ray")
-        serve(Toolbox(shop.sandbox.backend, shop.store, settings.rules(shop.kind), shop.progress, origin="mcp"))
+        serve(wiring.toolbox(shop, settings.rules(shop.kind), origin="mcp"))

@@ -4,19 +4,23 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import typer
 
 from warpsmith.cli.settings import Judging, parse_size
 from warpsmith.db.store import Store
-from warpsmith.records import Attempt, Status
+from warpsmith.errors import SetupError
+from warpsmith.records import Attempt, Rules, Status
 from warpsmith.report.progress import Progress
 from warpsmith.sandbox import confine
 from warpsmith.sandbox.devices import choose_devices
 from warpsmith.sandbox.languages import languages
 from warpsmith.sandbox.local import LocalBackend
 from warpsmith.sandbox.pipeline import Backend, Pipeline
+
+if TYPE_CHECKING:
+    from warpsmith.agent.tools import Toolbox
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -60,6 +64,14 @@ def workshop(settings: Judging, store: Store | None = None, device: str | None =
 
 def prepare(shop: Workshop, jobs: int) -> None:
     shop.sandbox.backend.prepare(jobs, lambda text: shop.progress.notice(None, text))
+
+
+def toolbox(shop: Workshop, rules: Rules, origin: str) -> "Toolbox":
+    from warpsmith.agent.tools import Toolbox
+
+    if not isinstance(shop.sandbox.backend, LocalBackend):
+        raise SetupError("the tools work on this machine only; leave out --ray")
+    return Toolbox(shop.sandbox.backend, shop.store, rules, shop.progress, origin)
 
 
 def kind_of(attempt: Attempt) -> str | None:

@@ -12,9 +12,9 @@ from pydantic import TypeAdapter
 from sqlalchemy.dialects import postgresql, sqlite
 
 from warpsmith.db.engine import cause_of, open_engine, parse_location, shown, sqlite_file
-from warpsmith.db.tables import attempts, runs, sources
+from warpsmith.db.tables import attempts, runs, sources, steps
 from warpsmith.errors import SetupError
-from warpsmith.records import Attempt, Certificate, Clock, Draft, Message, Reply, Run, Task, Verdict
+from warpsmith.records import Attempt, Certificate, Clock, Draft, Message, Reply, Run, Step, Task, Verdict
 from warpsmith.summary import Summary, summarize
 from warpsmith.text import digest
 
@@ -98,6 +98,16 @@ class Store:
             )
             for r in self._rows(query)
         ]
+
+    def set_step(self, run_id: int, number: int, position: int, step: Step) -> None:
+        key = {"run_id": run_id, "number": number, "position": position}
+        with self._transaction() as connection:
+            connection.execute(steps.delete().filter_by(**key))
+            connection.execute(steps.insert().values(step=step.model_dump_json(), **key))
+
+    def steps(self, run_id: int, number: int) -> list[Step]:
+        query = sa.select(steps.c.step).filter_by(run_id=run_id, number=number).order_by(steps.c.position)
+        return [Step.model_validate_json(row.step) for row in self._rows(query)]
 
     def add(self, task: Task, drafts: Sequence[Draft]) -> list[Attempt]:
         """Store the drafts together or not at all."""

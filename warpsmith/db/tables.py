@@ -2,7 +2,7 @@
 
 from sqlalchemy import Boolean, Column, DateTime, Double, ForeignKey, Index, Integer, MetaData, String, Table, Text
 
-HEAD = "0001"
+HEAD = "0002"
 VERSION_TABLE = "warpsmith_version"
 
 metadata = MetaData()
@@ -25,6 +25,16 @@ runs = Table(
     Column("config", Text, nullable=False),
     Column("stop_reason", Text),
     Index("runs_by_task", "task_hash", "model"),
+)
+
+# What a model did with tools on the way to the run's reply of this `number`.
+steps = Table(
+    "steps",
+    metadata,
+    Column("run_id", ForeignKey("runs.id"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("step", Text, nullable=False),
 )
 
 # The columns from `summary` to `certified` repeat what the JSON records after them say, for listing and ranking.

@@ -178,8 +178,19 @@ def show_attempt(attempt: Attempt, parent: Attempt | None, *, transcript: bool, 
     if attempt.certificate:
         _say(*_certificate(attempt.certificate))
     if transcript and reply:
-        parts = [*((message.role, message.content) for message in attempt.prompt), ("reasoning", reply.reasoning)]
-        _say(*(f"\n--- {role} ---\n{text}" for role, text in (*parts, ("reply", reply.text)) if text))
+        parts = [(str(message.role), message.content) for message in attempt.prompt]
+        for step in reply.steps:
+            parts += [
+                (call.name, f"{call.arguments}\n{result}")
+                for call, result in zip(step.reply.calls, step.results, strict=True)
+            ]
+        _say(
+            *(
+                f"\n--- {role} ---\n{text}"
+                for role, text in (*parts, ("reasoning", reply.reasoning), ("reply", reply.text))
+                if text
+            )
+        )
     if attempt.source is not None:
         _say("", attempt.source.rstrip() if changes is None else changes or "The source is the same as its parent's.")
 
