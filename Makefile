@@ -7,6 +7,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet 'torch>=2.11'
 	$(BIN)/pip install --quiet -e '.[cuda,dev]'
 	touch $@
 

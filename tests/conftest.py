@@ -27,7 +27,7 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not gpus():
         pytest.skip("needs an NVIDIA GPU")
     if item.get_closest_marker("nvcc") and not Toolchain().cuda_home:
-        pytest.skip("needs nvcc and a CUDA build of torch")
+        (pytest.fail if os.getenv("CI") else pytest.skip)("needs nvcc and a CUDA build of torch")
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ from warpsmith.text import digest
 
 NATIVE = Path(__file__).resolve().parents[1] / "native"
 INSTALL_CXX = "sudo apt-get install g++"
-INSTALL_NVCC = "pip install 'cuda-toolkit[nvcc,cccl,sanitizer]' (Warpsmith's `cuda` extra)"
+INSTALL_NVCC = "pip install 'cuda-toolkit[nvcc,cccl,sanitizer]==13.0.*' (Warpsmith's `cuda` extra)"
 
 
 @dataclass(frozen=True)
