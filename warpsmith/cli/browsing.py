@@ -1,5 +1,6 @@
 """Commands that only read."""
 
+import heapq
 from typing import Annotated, Literal
 
 import typer
@@ -13,18 +14,25 @@ commands = typer.Typer()
 def attempts(
     task: Annotated[str | None, typer.Argument(metavar="[TASK]")] = None,
     run: Annotated[int | None, typer.Option(metavar="RUN_ID", help="Only this run's.", min=1, max=2**31 - 1)] = None,
+    form: Annotated[
+        Literal["jsonl", "csv"] | None, typer.Option("--format", help="Whole attempts, with prompts and replies.")
+    ] = None,
     db: Db = DEFAULT_DB,
     as_json: Json = False,
 ) -> None:
     """List stored attempts, oldest first."""
     from warpsmith.cli.lookup import stored_tasks
     from warpsmith.db.store import Store
-    from warpsmith.report import terminal
+    from warpsmith.report import terminal, trajectories
 
     store = Store(db, create=False)
     hashes = [None] if task is None else [found.hash for found in stored_tasks(store, task)]
     listings = [store.summaries(task_hash=task_hash, run_id=run) for task_hash in hashes]
-    if not terminal.show_attempts(listings, as_json=as_json):
+    rows = heapq.merge(*listings, key=lambda row: row["attempt_id"])
+    if form:
+        write = trajectories.write_csv if form == "csv" else trajectories.write_jsonl
+        write(store.attempt(row["attempt_id"]) for row in rows)
+    elif not terminal.show_attempts(rows, as_json=as_json):
         typer.echo(f"No attempts in {store.name}{'' if store.exists else ', which does not exist'}.", err=True)
 
 

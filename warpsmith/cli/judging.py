@@ -39,6 +39,34 @@ def _judge_all(shop: "Workshop", jobs: list[tuple["Task", "Attempt", "Rules"]], 
     return wiring.exit_for(statuses)
 
 
+def _check_winners(shop: "Workshop", settings: Judging, *, as_json: bool) -> typer.Exit:
+    from warpsmith.cli import wiring
+    from warpsmith.report.drift import Drift, show_drift
+
+    rules, backend = settings.rules(shop.kind), shop.sandbox.backend
+
+    def winner_of(task: "Task") -> "Attempt | None":
+        find = partial(shop.store.best, rules.clock, task_hash=task.hash, precision=rules.precision)
+        found = find(device=backend.device) or find()
+        return found if found and wiring.kind_of(found) == shop.kind else None
+
+    def judge(winner: "Attempt") -> Drift:
+        assert winner.verdict and winner.source
+        task, terms = shop.store.task_of(winner), settings.rules(shop.kind, winner.verdict.rules)
+        return Drift(winner, winner.verdict, shop.sandbox.evaluate(task, winner.source, terms))
+
+    winners = list(filter(None, map(winner_of, shop.store.tasks())))
+    if not winners:
+        raise SetupError(f"{shop.store.name} has no correct attempt for --device {shop.kind} at this precision")
+    wiring.prepare(shop, len(winners))
+    code = 0
+    for drift in wiring.side_by_side(judge, winners, backend.width):
+        code = max(code, 2 if drift.after.status.blameless else int(drift.regression is not None))
+        with shop.progress.paused():
+            show_drift(drift, as_json=as_json)
+    return typer.Exit(code)
+
+
 @commands.command("eval")
 @with_groups
 def evaluate(
@@ -120,6 +148,9 @@ def replay(
     settings: Judging,
     attempt_id: Annotated[int | None, typer.Argument(metavar="[ATTEMPT_ID]")] = None,
     run: Annotated[int | None, typer.Option(metavar="RUN_ID", help="Replay every attempt of a run.")] = None,
+    best: Annotated[
+        bool, typer.Option("--best", help="Check each task's winner for a regression; stores nothing.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Judge stored attempts again, with no model call.
@@ -130,9 +161,12 @@ def replay(
     from warpsmith.db.store import Store
     from warpsmith.records import Draft
 
-    if (attempt_id is None) == (run is None):
-        raise SetupError("give either an attempt's id or --run RUN_ID")
+    if (attempt_id is not None) + (run is not None) + best != 1:
+        raise SetupError("give one of an attempt's id, --run RUN_ID and --best")
     store = Store(settings.db, create=False)
+    if best:
+        with wiring.workshop(settings, store) as shop:
+            raise _check_winners(shop, settings, as_json=as_json)
     if run is not None and not store.runs(run_id=run):
         raise SetupError(f"there is no run {run} in {store.name}")
     numbers = [attempt_id] if attempt_id is not None else [row["attempt_id"] for row in store.summaries(run_id=run)]

@@ -1,7 +1,6 @@
 """Results on stdout, as plain text or JSON lines. Whatever a model or a user wrote passes through `printable`."""
 
 import difflib
-import heapq
 import json
 import sys
 from collections.abc import Iterable, Sequence
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 from warpsmith.errors import SetupError
 from warpsmith.prompts import diagnosis
 from warpsmith.records import Attempt, Certificate, Clock, Interval, Task, TaskReport, Verdict, timed
+from warpsmith.report.trajectories import whole
 from warpsmith.summary import Summary, summarize
 from warpsmith.text import duration, printable
 
@@ -104,10 +104,10 @@ def show_probe(task: Task, report: TaskReport, *, as_json: bool) -> None:
         _say(f"{task.name}: {status}: {message}")
 
 
-def show_attempts(listings: Iterable[Iterable[Summary]], *, as_json: bool) -> int:
+def show_attempts(rows: Iterable[Summary], *, as_json: bool) -> int:
     """Returns how many there were."""
     count = 0
-    for count, row in enumerate(heapq.merge(*listings, key=lambda row: row["attempt_id"]), 1):
+    for count, row in enumerate(rows, 1):
         if as_json:
             print(json.dumps(row))
             continue
@@ -157,10 +157,7 @@ def _profile(verdict: Verdict) -> list[str]:
 def show_attempt(attempt: Attempt, parent: Attempt | None, *, transcript: bool, as_json: bool) -> None:
     changes = diff(parent, attempt)
     if as_json:
-        records = attempt.model_dump(
-            mode="json", include={"created", "source", "prompt", "reply", "verdict", "certificate"}
-        )
-        print(json.dumps({**summarize(attempt), **records, "diff": changes}))
+        print(json.dumps({**whole(attempt), "diff": changes}))
         return
     verdict, reply = attempt.verdict, attempt.reply
     where = (
