@@ -94,6 +94,14 @@ def test_an_error_is_at_the_candidates_own_line(compiler, old, new, says):
     assert len(result.error) < 400
 
 
+def test_a_cuda_candidate_on_the_cpu_is_refused_for_that_reason(cli):
+    (row,) = cli("eval", cli.write("task.py", SQUARE.source), cli.write("k.py", candidate(PLAIN)), "--json").rows
+    assert (row["status"], row["message"]) == (
+        "rejected",
+        "the candidate has CUDA sources, and the device here is the CPU",
+    )
+
+
 def test_several_errors_arrive_together(compiler):
     error = built(
         compiler, candidate(PLAIN.replace("like(x)", "like(first)").replace("return out", "return second"))

@@ -1,11 +1,16 @@
 import csv
 import io
+import os
+import shutil
+import subprocess
+from html.parser import HTMLParser
 
+import pytest
 from samples import SQUARE, on_cpu
 from test_store import correct
 
 from warpsmith.db.store import Store
-from warpsmith.records import Draft, Reply, Rules
+from warpsmith.records import Draft, Message, Reply, Rules, Status, Task, Verdict
 
 
 def test_trajectories_are_whole_and_a_formula_stays_text(cli):
@@ -15,6 +20,27 @@ def test_trajectories_are_whole_and_a_formula_stays_text(cli):
     assert (line["source"], line["reply"]["text"]) == (draft.source, draft.reply.text)
     (row,) = csv.DictReader(io.StringIO(cli("attempts", "--format", "csv").out))
     assert (row["origin"], row["source"], row["latency_us"]) == ("'=1+1", "'@x\n\\x1b[2J", "2.0")
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_the_page_shows_a_models_markup_as_text_in_a_browser(cli):
+    markup = "</pre></title></svg><script>document.title = 1</script><img src=x>"
+    store, task = Store(str(cli.folder / "warpsmith.db")), Task(name=markup, source=markup)
+    said = {"origin": markup, "prompt": (Message(role="user", content=markup),), "reply": Reply(text=markup)}
+    store.add(task, [Draft(**said, source="old", verdict=Verdict(status=Status.INCORRECT, message=markup))])
+    store.add(task, [Draft(**said, source=markup, parent_id=1, verdict=correct(20, 10)), Draft(origin="unjudged")])
+    assert cli("report", "-o", "page.html").code == 0
+    assert "is the database" in cli("report", "-o", "warpsmith.db").err
+
+    options = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    options += ["--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    options += [f"--user-data-dir={cli.folder / 'browser'}", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
+    page = subprocess.check_output(["chromium", *options, "--dump-dom", (cli.folder / "page.html").as_uri()], text=True)
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, attributes: tags.append(tag), texts.append
+    parser.feed(page)
+    assert (tags.count("circle"), tags.count("rect"), {"script", "img"} & set(tags)) == (3, 1, set())
+    assert {markup, "-old\n", f"+{markup}\n"} <= set(texts)
 
 
 def test_replay_best_names_what_changed_and_fails_on_a_regression(cli):

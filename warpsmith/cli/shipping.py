@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from warpsmith.cli.settings import Json, Judging, with_groups
+from warpsmith.cli.settings import DEFAULT_DB, Db, Json, Judging, with_groups
 from warpsmith.errors import SetupError
 
 commands = typer.Typer()
@@ -46,3 +46,16 @@ def export(
             shop.progress.notice(found, str(reason))
             raise typer.Exit(1) from None
     terminal.show_export(attempt, output, write_package(found, attempt, output), as_json=as_json)
+
+
+@commands.command()
+def report(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")],
+    db: Db = DEFAULT_DB,
+) -> None:
+    """Write everything stored as one self-contained HTML page."""
+    from warpsmith.db.store import Store
+    from warpsmith.report.page import write_page
+
+    count = write_page(Store(db, create=False), output)
+    typer.echo(f"Wrote {count} task{'s' * (count != 1)} to {output}.", err=True)

@@ -60,6 +60,11 @@ class _Builds:
             )
             self.results.update(zip(wanted, built, strict=True))
         self._seconds += time.perf_counter() - began
+        if any(not self.can_run(spec) and self.results[key].extension for key, spec in wanted.items()):
+            raise Refusal(Status.REJECTED, "the candidate has CUDA sources, and the device here is the CPU")
+
+    def can_run(self, spec: Spec) -> bool:
+        return self._backend.kind == "cuda" or not spec.cuda
 
     def info(self) -> BuildInfo | None:
         if not self.results:
@@ -100,7 +105,8 @@ class Pipeline:
                 if built.error:
                     raise Refusal(Status.COMPILE_ERROR, built.error)
             # The first of the others is nearly always made. The rest may be fallbacks, and wait until asked for.
-            builds.add([call.spec for call in calls if call.spec.key not in builds.results][:1])
+            others = [call.spec for call in calls if call.spec.key not in builds.results]
+            builds.add(list(filter(builds.can_run, others))[:1])
             while True:
                 answer = self.backend.ask(kind(task, rules, source=source, builds=builds.results))
                 if not isinstance(answer, Spec):
