@@ -102,14 +102,6 @@ def test_a_cuda_candidate_on_the_cpu_is_refused_for_that_reason(cli):
     )
 
 
-def test_several_errors_arrive_together(compiler):
-    error = built(
-        compiler, candidate(PLAIN.replace("like(x)", "like(first)").replace("return out", "return second"))
-    ).error
-    assert "'first' was not declared" in error
-    assert "'second' was not declared" in error
-
-
 def test_a_declaration_that_nothing_defines_is_a_compile_error(compiler):
     result = built(compiler, candidate(PLAIN, "torch::Tensor run(torch::Tensor x, int n);"))
     assert "run(at::Tensor, int) is declared, but no definition" in result.error

@@ -71,6 +71,14 @@ def test_only_constant_calls_are_built_ahead(source, found, complete):
     assert ([(call.spec.cpp, call.certain) for call in calls], is_complete) == (found, complete)
 
 
+def test_each_line_gets_its_first_error_only():
+    output = "".join(
+        f"cpp_sources:{line}:1: error: {text}\n" for line, text in ((1, "cause"), (1, "effect"), (2, "other"))
+    )
+    message = render(output, Spec("e", cpp="a;\nb;"), 'cpp = """\na;\nb;\n"""')
+    assert message == "line 2: cause\n    a;\nline 3: other\n    b;"
+
+
 def test_an_error_inside_a_header_is_put_at_the_line_that_led_there():
     output = """/x/include/a.h: In instantiation of 'void f(T) [with T = int]':
 main.cpp:3:4:   required from here

@@ -55,7 +55,11 @@ def parse(output: str) -> list[Diagnostic]:
             found[-1] = replace(found[-1], message=f"{found[-1].message}; {text.strip()}")
         elif found and not _is_ours(found[-1].file) and (led := _INSTANTIATED.search(text)) and _is_ours(led[2]):
             found[-1] = replace(found[-1], file=led[2], line=int(led[1]))
-    return list(dict.fromkeys(found))
+    # A second error on one line nearly always follows from the first.
+    first: dict[object, Diagnostic] = {}
+    for diagnostic in found:
+        first.setdefault((diagnostic.file, diagnostic.line) if diagnostic.line else diagnostic, diagnostic)
+    return list(first.values())
 
 
 def _candidate_line(part: list[str], index: int, candidate: list[str]) -> int | None:
