@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
@@ -32,7 +33,8 @@ def main() -> None:
 
         sandbox.evaluate(task, source, rules)  # so that its own build does not wait behind the others
         idle, busy = [], []
-        for _ in range(ROUNDS):  # in turn, so that a drift of the machine is not put down to the builds
+        for number in range(ROUNDS):  # in turn, so that a drift of the machine is not put down to the builds
+            print(f"round {number + 1} of {ROUNDS}", file=sys.stderr)
             idle += repeat()
             done.clear()
             builders = [threads.submit(keep_building) for _ in range(sandbox.backend.builders - 1)]
