@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,7 +24,7 @@ def main() -> None:
     examples = [example(name) for name in EXAMPLES]
     # Distinct names keep torch from rebuilding an extension under a new version when one process loads them all.
     pairs = [
-        (task, renewed(source).replace('load_inline("', f'load_inline("n{number}_'))
+        (task, re.sub(r'load_inline\(\s*"', rf"\g<0>n{number}_", renewed(source)))
         for number, (task, source) in enumerate((examples * args.candidates)[: args.candidates])
     ]
 

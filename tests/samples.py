@@ -59,3 +59,41 @@ class ModelNew(nn.Module):
 
 def fenced(source):
     return f"Here it is.\n\n```python\n{source}```\n"
+
+
+ROWS = Task(
+    name="rows",
+    source=IMPORTS
+    + """
+WORKLOADS = {"few": {"rows": 3}, "many": {"rows": 200}}
+
+class Model(nn.Module):
+    def __init__(self, width, shift=1.0):
+        super().__init__()
+        self.weight, self.shift, self.dropout = nn.Parameter(torch.randn(width)), shift, nn.Dropout(0.5)
+
+    def forward(self, x):
+        return self.dropout(x * self.weight.exp() + self.shift)
+
+def get_inputs(rows):
+    return [torch.randn(rows, 64)]
+
+def get_init_inputs():
+    return [64]
+""",
+)
+
+# A candidate for ROWS that derives something from its weights at the first call.
+SCALED = f"""{KIT}
+run = kernel("float* x, float* gain, float* out", "out[i] = x[i] * gain[i % 64] + 1;")
+
+class ModelNew(Model):
+    gain = None
+
+    def forward(self, x):
+        if self.gain is None:
+            self.gain = self.weight.exp()
+        out = torch.empty_like(x)
+        run(x.numel(), x, self.gain, out)
+        return out
+"""

@@ -27,6 +27,7 @@ def test_a_users_own_agent_works_through_mcp_and_its_attempts_are_stored(cli):
         ("submit", {"task": task, "source": on_cpu(), "parent": 1}, "Correct. Latency"),
         ("sanitize", {"attempt_id": 1}, "is not correct"),
         ("sanitize", {"attempt_id": 2}, "memcheck: not run"),
+        ("profile", {"attempt_id": 2}, "No counters: hardware counters need a GPU"),
         ("history", {"task": task}, "The best is attempt 2"),
     ]
 
@@ -38,7 +39,8 @@ def test_a_users_own_agent_works_through_mcp_and_its_attempts_are_stored(cli):
     for answer, (_, _, says) in zip(asyncio.run(converse()), calls, strict=True):
         assert says in answer
     assert [(row["origin"], row["parent_id"]) for row in cli("attempts", "--json").rows] == [("mcp", None), ("mcp", 1)]
-    assert cli("export", task, "-o", "out", "--json").rows[0]["attempt_id"] == 2
+    assert cli("export", task, "-o", "out", "--attempt", 2, "--format", "kernelbench").code == 0
+    assert (cli.folder / "out/square_kernel.py").read_text() == on_cpu()
 
 
 def over_chat(*calls):

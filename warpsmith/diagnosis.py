@@ -25,6 +25,8 @@ class Finding:
 
 def nearness(verdict: Verdict) -> float | None:
     """The floor over the device time. Above 1, the kernel does less work than the reference's algorithm needs."""
+    if verdict.workloads:
+        return min(nearness(part) or 0.0 for part in verdict.workloads.values()) or None
     if verdict.timing and verdict.roofline and verdict.timing.device.median:
         return verdict.roofline.floor_us / verdict.timing.device.median
     return None

@@ -18,6 +18,8 @@ Outcome = Literal["faster", "tie", "slower"]
 # How far one kernel's median moves from process to process, which no interval within one process shows. A GPU's own
 # work repeats closely; the host's share of a call does not, least of all on a virtual machine.
 DEVICE_NOISE, HOST_NOISE, CPU_NOISE = 0.02, 0.25, 0.10
+# The baseline of a task with several workloads that takes the fastest one for each.
+BEST_OF_EACH = "best-of-each"
 
 
 class Record(BaseModel):
@@ -173,6 +175,8 @@ class Evidence(Record):
 
 
 class Verdict(Record):
+    """With `workloads`, the timings are geometric means, and profiles and evidence are in each workload's own."""
+
     status: Status
     message: Text = ""
     rules: Rules | None = None
@@ -185,12 +189,17 @@ class Verdict(Record):
     notes: tuple[Text, ...] = ()
     seconds: float = 0.0
     phases: dict[str, float] = {}
+    workloads: dict[Text, "Verdict"] = {}
 
     @model_validator(mode="after")
     def _only_correct_is_timed(self) -> Self:
         if (self.status is Status.CORRECT) != (self.timing is not None):
             raise ValueError("a verdict has a timing if and only if it is correct")
         return self
+
+    @property
+    def parts(self) -> dict[str, "Verdict"]:
+        return self.workloads or {"": self}
 
     @property
     def clock(self) -> Clock:
@@ -221,7 +230,8 @@ class Verdict(Record):
     @property
     def own_share(self) -> float | None:
         """The part of the device time that is spent in the candidate's own kernels."""
-        work = [row for row in self.timing.profile if row.kind != "sync"] if self.timing else []
+        timings = [part.timing for part in self.parts.values() if part.timing]
+        work = [row for timing in timings for row in timing.profile if row.kind != "sync"]
         total = sum(row.us for row in work)
         return sum(row.us for row in work if row.own) / total if total else None
 
@@ -269,14 +279,55 @@ class Facts(Record):
     tolerance: float
 
 
+class Signature(Record):
+    """What an export must know of a task's calls, or the `obstacle` to packaging it.
+
+    `inputs`, `outputs` and `weights` are Python expressions for the package.
+    """
+
+    obstacle: Text = ""
+    names: tuple[str, ...] = ()
+    inputs: str = ""
+    outputs: str = ""
+    weights: str = ""
+    training_matters: bool = True
+    is_random: bool = False
+    construct_on_device: bool = False
+    least_scale: float = 0.0
+
+
 class TaskReport(Record):
-    """A task on one machine: its facts and baselines, or the `refusal` that every candidate would get."""
+    """A task on one machine: its facts and baselines, its `workloads`', or the `refusal` that any candidate gets."""
 
     environment: Environment | None = None
     facts: Facts | None = None
     baselines: tuple[Baseline, ...] = ()
     roofline: Roofline | None = None
+    signature: Signature | None = None
     refusal: Verdict | None = None
+    workloads: dict[Text, "TaskReport"] = {}
+
+    @property
+    def parts(self) -> dict[str, "TaskReport"]:
+        return self.workloads or {"": self}
+
+
+class Counters(Record):
+    """Hardware counters of one launch. `stalls` has, by reason, the cycles that a warp waits for each instruction."""
+
+    kernel: Text
+    values: dict[str, float]
+    stalls: dict[str, float]
+
+
+class Inspection(Record):
+    """What a package's tests or a profiler found. It is never stored."""
+
+    refusal: Verdict | None = None
+    checks: tuple[Check, ...] = ()
+    binaries: dict[str, bytes] = {}
+    launches: tuple[Counters, ...] = ()
+    note: Text = ""
 
 
 class Message(Record):

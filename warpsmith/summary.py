@@ -3,10 +3,18 @@
 from typing import Any, TypedDict
 
 from warpsmith.diagnosis import nearness
-from warpsmith.records import Attempt, Status, Verdict
+from warpsmith.records import BEST_OF_EACH, Attempt, Status, Verdict
 from warpsmith.text import digest
 
 NOT_JUDGED = "it was interrupted before its verdict; `run --resume` or `replay` judges it"
+_SETTINGS = {
+    "eager": "the module as it is",
+    "compile": "torch.compile(model)",
+    "eager-graph": "the module captured with torch.cuda.graph",
+    "compile-graph": 'torch.compile(model, mode="reduce-overhead")',
+    "eager-autocast": "the module under torch.autocast",
+    "compile-autocast": "torch.compile(model) under torch.autocast",
+}
 
 
 class Figures(TypedDict):
@@ -34,6 +42,7 @@ class Summary(Figures):
     tokens: int | None
     dollars: float | None
     seconds: float
+    workloads: dict[str, Figures] | None
 
 
 def _rounded(value: float) -> float:
@@ -52,17 +61,34 @@ def figures(verdict: Verdict) -> Figures:
     }
 
 
+def advice(verdict: Verdict) -> str | None:
+    """What to use in place of a kernel that beats no baseline."""
+    rival, outcome = verdict.rival(), verdict.outcome()
+    if rival is None or outcome == "faster":
+        return None
+    if rival == BEST_OF_EACH:
+        setting = ", ".join(f"{_SETTINGS[x.rival() or 'eager']} for {name}" for name, x in verdict.workloads.items())
+    else:
+        setting = _SETTINGS[rival]
+    if verdict.rules and verdict.rules.precision != "default":
+        setting += ', after torch.set_float32_matmul_precision("high")'
+    state = "as fast" if outcome == "tie" else f"{1 / (verdict.speedup() or 1):.2f}x as fast as this kernel"
+    return f"PyTorch is already {state}: use {setting}."
+
+
 def summarize(attempt: Attempt, *, as_certified: bool = False) -> Summary:
     """With `as_certified`, the figures are the certificate's if there is one: fresh, and not the best of many."""
     verdict = attempt.verdict or Verdict(status=Status.INFRA_ERROR, message=NOT_JUDGED)
     reply, certificate, share = attempt.reply, attempt.certificate, verdict.own_share
     certified = certificate.failure is None if certificate else None
+    shown = certificate.verdict if certificate and certified and as_certified else verdict
     return {
         "attempt_id": attempt.id,
         "task": attempt.task,
         "status": verdict.status.value,
         "message": verdict.message,
-        **figures(certificate.verdict if certificate and certified and as_certified else verdict),
+        **figures(shown),
+        "workloads": {name: figures(part) for name, part in shown.workloads.items()} or None,
         "build": verdict.build.model_dump() if verdict.build else None,
         "own_share": share and round(share, 3),
         "floor_share": (near := nearness(verdict)) and round(near, 3),

@@ -63,6 +63,11 @@ def shorten(text: str, limit: int) -> str:
     return f"{text[: limit * 2 // 3]} [...] {text[-(limit // 3) :]}"
 
 
+def without_data(source: str) -> str:
+    """A task as it is shown: a captured one holds tensors as base64, which is nothing to read or to send."""
+    return re.sub(r"""(?<=["'])[A-Za-z0-9+/=]{48,}(?=["'])""", "...", source)
+
+
 def duration(microseconds: float) -> str:
     if microseconds < 1000:
         return f"{microseconds:.1f} us"

@@ -95,8 +95,9 @@ class Loop:
                 return str(stop)
 
     def _start_from_best(self, report: TaskReport) -> None:
-        rules, device = self._plan.rules, report.environment.device if report.environment else None
-        best = self._store.best(rules.clock, task_hash=self._task.hash, device=device, precision=rules.precision)
+        assert report.environment
+        rules = self._plan.rules
+        best = self._store.winner(self._task, rules, report.environment.device)
         if best and best.verdict and best.verdict.rules and best.verdict.rules.language == rules.language:
             self._trials.run(
                 [Draft(origin="stored", run_id=self._run.id, parent_id=best.id, source=best.source)], tune=False

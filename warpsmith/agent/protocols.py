@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from warpsmith.records import Attempt, Certificate, Clock, Draft, Task, Verdict
+from warpsmith.records import Attempt, Certificate, Clock, Draft, Rules, Task, Verdict
 from warpsmith.summary import Summary
 
 
@@ -20,15 +20,9 @@ class Store(Protocol):
 
     def summaries(self, *, task_hash: str | None = None, run_id: int | None = None) -> Iterator[Summary]: ...
 
-    def best(
-        self,
-        clock: Clock,
-        *,
-        task_hash: str | None = None,
-        run_id: int | None = None,
-        device: str | None = None,
-        precision: str | None = None,
-    ) -> Attempt | None: ...
+    def best(self, clock: Clock, *, run_id: int | None = None) -> Attempt | None: ...
+
+    def winner(self, task: Task, rules: Rules, device: str) -> Attempt | None: ...
 
 
 class Observer(Protocol):

@@ -41,9 +41,11 @@ class Toolbox:
             raise SetupError(f"{report.refusal.status}: {report.refusal.message}")
         return report
 
-    def _best(self, task: Task) -> Attempt | None:
-        rules, device = self._rules, self._backend.device
-        return self._store.best(rules.clock, task_hash=task.hash, device=device, precision=rules.precision)
+    def _correct(self, attempt_id: int) -> Attempt:
+        attempt = self._store.attempt(attempt_id)
+        if not (attempt.verdict and attempt.verdict.timing):
+            raise SetupError(f"attempt {attempt_id} is not correct")
+        return attempt
 
     def gpu_specs(self) -> str:
         report = self._describe(resolve_one(_ANY_TASK), with_baselines=False)
@@ -64,6 +66,11 @@ class Toolbox:
         attempt = self._store.set_verdict(attempt, self._sandbox.evaluate(found, attempt.source or "", self._rules))
         return prompts.render("tools/submit", attempt=attempt, feedback=prompts.feedback(attempt, None, [attempt], []))
 
+    def profile(self, attempt_id: int) -> str:
+        attempt = self._correct(attempt_id)
+        inspections = self._sandbox.profile(self._store.task_of(attempt), attempt.source or "", self._rules)
+        return prompts.render("tools/profile", inspections=inspections)
+
     def disassemble(self, attempt_id: int) -> str:
         compiler = self._backend.compiler
         built = build_one(compiler, self._store.attempt(attempt_id).source or "", self._backend.arch)
@@ -71,9 +78,7 @@ class Toolbox:
         return prompts.render("tools/disassemble", listings=listings)
 
     def sanitize(self, attempt_id: int) -> str:
-        attempt = self._store.attempt(attempt_id)
-        if not (attempt.verdict and attempt.verdict.timing):
-            raise SetupError(f"attempt {attempt_id} is not correct")
+        attempt = self._correct(attempt_id)
         task = self._store.task_of(attempt)
         attempt = certify(attempt, task, self._rules, self._sandbox, self._store, self._observer)
         return prompts.render("tools/sanitize", certificate=attempt.certificate)
@@ -81,4 +86,5 @@ class Toolbox:
     def history(self, task: str) -> str:
         found = _task(task)
         attempts = deque(self._store.summaries(task_hash=found.hash, device=self._backend.device), _HISTORY)
-        return prompts.render("tools/history", attempts=attempts, best=self._best(found))
+        best = self._store.winner(found, self._rules, self._backend.device)
+        return prompts.render("tools/history", attempts=attempts, best=best)

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from warpsmith import __version__
-from warpsmith.cli import browsing, judging, machine, running, shipping
+from warpsmith.cli import browsing, capturing, judging, machine, running, shipping
 from warpsmith.cli.settings import CONFIG_FILE, defaults_from
-from warpsmith.errors import InfraError, SetupError
+from warpsmith.errors import Error
 from warpsmith.text import printable
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # it would print local variables, the API key among them
     rich_markup_mode=None,
 )
-for module in (running, judging, browsing, shipping, machine):
+for module in (running, capturing, judging, browsing, shipping, machine):
     app.add_typer(module.commands)
 
 
@@ -44,7 +44,7 @@ def _before(
 def main() -> None:
     try:
         app(prog_name="warpsmith")
-    except (SetupError, InfraError) as error:
+    except Error as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         code = 2
     except SystemExit as done:

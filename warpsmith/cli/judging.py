@@ -46,8 +46,8 @@ def _check_winners(shop: "Workshop", settings: Judging, *, as_json: bool) -> typ
     rules, backend = settings.rules(shop.kind), shop.sandbox.backend
 
     def winner_of(task: "Task") -> "Attempt | None":
-        find = partial(shop.store.best, rules.clock, task_hash=task.hash, precision=rules.precision)
-        found = find(device=backend.device) or find()
+        found = shop.store.winner(task, rules, backend.device)
+        found = found or shop.store.best(rules.clock, task_hash=task.hash, precision=rules.precision)
         return found if found and wiring.kind_of(found) == shop.kind else None
 
     def judge(winner: "Attempt") -> Drift:

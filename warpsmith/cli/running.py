@@ -16,7 +16,15 @@ DEMO_TASK = "edge_dot"
 
 
 @dataclass(frozen=True)
-class Asking:
+class Prompting:
+    """What decides the next prompt."""
+
+    context_tokens: Annotated[int, setting("context-tokens", "The model's context window.", min=1000)] = 100_000
+    repairs: Annotated[int, setting("repairs", "Tries in a row at mending a failed kernel.", min=0)] = 2
+
+
+@dataclass(frozen=True)
+class Asking(Prompting):
     model: Annotated[str | None, setting("model", "The model's name at the endpoint, or `recorded[:FOLDER]`.")] = None
     base_url: Annotated[str | None, setting("base-url", "An OpenAI-compatible endpoint.", metavar="URL")] = None
     turns: Annotated[int, setting("turns", "Budget: turns for each task.", min=1)] = 8
@@ -26,10 +34,8 @@ class Asking:
     temperature: Annotated[float | None, setting("temperature", "Sent only if given.", min=0)] = None
     reasoning_effort: Annotated[str | None, setting("reasoning-effort", "Sent only if given.")] = None
     max_reply_tokens: Annotated[int | None, setting("max-reply-tokens", "Limit for one reply.", min=1)] = None
-    context_tokens: Annotated[int, setting("context-tokens", "The model's context window.", min=1000)] = 100_000
     samples: Annotated[int, setting("samples", "Replies in each turn, asked for at once.", min=1, max=256)] = 1
     beam: Annotated[int, setting("beam", "How many of the best kernels are refined.", min=1)] = 2
-    repairs: Annotated[int, setting("repairs", "Tries in a row at mending a failed kernel.", min=0)] = 2
     patience: Annotated[
         int, setting("patience", "Stop after so many turns with no gain; 0 never stops early.", min=0)
     ] = 4
@@ -155,6 +161,7 @@ def demo(settings: Judging, as_json: Json = False) -> None:
 @with_groups
 def prompt(
     task: Annotated[str, typer.Argument(metavar="TASK", help="A built-in name or a file.")],
+    prompting: Prompting,
     settings: Judging,
     as_json: Json = False,
 ) -> None:
@@ -164,7 +171,7 @@ def prompt(
     """
     import json
 
-    from warpsmith.agent.conversation import DEFAULT_CONTEXT_TOKENS, Conversation
+    from warpsmith.agent.conversation import Conversation
     from warpsmith.agent.search import Beam, recent
     from warpsmith.cli import wiring
     from warpsmith.db.store import Store
@@ -178,10 +185,10 @@ def prompt(
         report = shop.sandbox.describe(found, rules)
         if report.refusal:
             raise SetupError(f"{report.refusal.status}: {report.refusal.message}")
-        best = store.best(rules.clock, task_hash=found.hash, device=device, precision=rules.precision)
+        best = store.winner(found, rules, device)
         attempts = recent(store.summaries(task_hash=found.hash, device=device), best)
-        (parent,) = Beam(clock=rules.clock).parents(attempts, 1)
-        conversation = Conversation(found, report, rules, store.attempt, DEFAULT_CONTEXT_TOKENS)
+        (parent,) = Beam(repairs=prompting.repairs, clock=rules.clock).parents(attempts, 1)
+        conversation = Conversation(found, report, rules, store.attempt, prompting.context_tokens)
         messages = conversation.messages(parent, best, attempts)
     if as_json:
         print(json.dumps({"task": found.name, "messages": [message.model_dump() for message in messages]}))

@@ -14,7 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from warpsmith.db.engine import cause_of, open_engine, parse_location, shown, sqlite_file
 from warpsmith.db.tables import attempts, runs, sources, steps
 from warpsmith.errors import SetupError
-from warpsmith.records import Attempt, Certificate, Clock, Draft, Message, Reply, Run, Step, Task, Verdict
+from warpsmith.records import Attempt, Certificate, Clock, Draft, Message, Reply, Rules, Run, Step, Task, Verdict
 from warpsmith.summary import Summary, summarize
 from warpsmith.text import digest
 
@@ -212,6 +212,10 @@ class Store:
             tied = query.where(first <= verdict.timing.on(clock).median + verdict.timing.noise(clock))
             return self.attempt(self._rows(tied.order_by(second, first, attempts.c.id))[0].id)
         return None
+
+    def winner(self, task: Task, rules: Rules, device: str) -> Attempt | None:
+        """Attempts compare only on one model of device and under one precision."""
+        return self.best(rules.clock, task_hash=task.hash, device=device, precision=rules.precision)
 
 
 def _scoped(query: Any, task_hash: str | None, run_id: int | None) -> Any:

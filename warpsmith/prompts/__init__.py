@@ -10,7 +10,7 @@ import jinja2
 
 from warpsmith.diagnosis import findings
 from warpsmith.records import Attempt, Rules, Task, TaskReport, Verdict, timed
-from warpsmith.text import duration, shorten
+from warpsmith.text import duration, shorten, without_data
 
 
 def _fenced(code: str, language: str = "python") -> str:
@@ -44,7 +44,7 @@ def system(report: TaskReport, rules: Rules, *, with_tools: bool = False) -> str
 
 
 def task(task: Task, report: TaskReport) -> str:
-    return render("task", task=task, **dict(report))
+    return render("task", source=without_data(task.source), report=report)
 
 
 def diagnosis(verdict: Verdict) -> list[str]:
@@ -70,7 +70,7 @@ def feedback(attempt: Attempt, best: Attempt | None, shown: Sequence[Attempt], t
         attempt=attempt,
         verdict=attempt.verdict,
         closing=closing,
-        diagnosis=diagnosis(attempt.verdict),
+        diagnosis=diagnosis,
         best=best if closing else None,
         best_is_shown=best is not None and any(other.id == best.id for other in shown),
         tried=[(" ".join(_idea(other).split()), other.verdict) for other in tried if closing and _idea(other)],

@@ -15,7 +15,7 @@ from warpsmith.errors import SetupError
 from warpsmith.records import Attempt, Task, Verdict, timed
 from warpsmith.report.terminal import diff, headline
 from warpsmith.summary import Summary, summarize
-from warpsmith.text import duration, printable
+from warpsmith.text import duration, printable, without_data
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,15 @@ class Section:
         return certificate.verdict if certificate else self.best.verdict if self.best else None
 
 
+def _section(store: Store, task: Task) -> Section:
+    """The best is that of the device and the rules under which the task last had a correct attempt."""
+    attempts = list(store.summaries(task_hash=task.hash))
+    latest = next((store.attempt(row["attempt_id"]).verdict for row in reversed(attempts) if row["latency_us"]), None)
+    if latest and latest.rules and latest.environment:
+        return Section(task, attempts, store.winner(task, latest.rules, latest.environment.device))
+    return Section(task, attempts, store.best("latency", task_hash=task.hash))
+
+
 def roofline_bars(verdict: Verdict) -> list[tuple[str, str, float]]:
     """The class, label and device time of the floors, the kernel and its baselines."""
     assert verdict.timing
@@ -77,16 +86,15 @@ def write_page(store: Store, path: Path) -> int:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(duration=duration, headline=headline, printable=printable, position=log_position)
+    environment.filters.update(
+        duration=duration, headline=headline, printable=printable, position=log_position, without_data=without_data
+    )
     environment.globals.update(
         load=store.attempt, diff=diff, diagnosis=prompts.diagnosis, summarize=summarize, roofline_bars=roofline_bars
     )
     if store.file and path.exists() and store.file.exists() and path.samefile(store.file):
         raise SetupError(f"{path} is the database; name another file for the report")
-    sections = [
-        Section(task, list(store.summaries(task_hash=task.hash)), store.best("latency", task_hash=task.hash))
-        for task in sorted(store.tasks(), key=lambda task: task.name)
-    ]
+    sections = [_section(store, task) for task in sorted(store.tasks(), key=lambda task: task.name)]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w", encoding="utf-8") as file:

@@ -11,7 +11,7 @@ from warpsmith.errors import SetupError
 from warpsmith.prompts import diagnosis
 from warpsmith.records import Attempt, Certificate, Clock, Interval, Task, TaskReport, Verdict, timed
 from warpsmith.report.trajectories import whole
-from warpsmith.summary import Summary, summarize
+from warpsmith.summary import Summary, advice, summarize
 from warpsmith.text import duration, printable
 
 if TYPE_CHECKING:
@@ -68,8 +68,11 @@ def _timings(verdict: Verdict) -> list[str]:
 def _verdict(verdict: Verdict) -> list[str]:
     if not verdict.timing:
         return [f"  {line}" for line in verdict.message.splitlines()]
-    remarks = [*diagnosis(verdict), *(f"Note: {note}." for note in verdict.notes)]
-    return _timings(verdict) + [f"  {remark}" for remark in remarks]
+    lines = []
+    for name, part in verdict.parts.items():
+        lines += [f"  Workload {name}:"] * bool(name) + _timings(part) + [f"  {line}" for line in diagnosis(part)]
+    lines += ["  Geometric mean:", *_timings(verdict)] if verdict.workloads else []
+    return lines + [f"  Note: {note}." for note in verdict.notes]
 
 
 def _certificate(certificate: Certificate) -> list[str]:
@@ -94,13 +97,16 @@ def show_verdict(attempt: Attempt, *, as_json: bool) -> None:
 
 def show_probe(task: Task, report: TaskReport, *, as_json: bool) -> None:
     status, message = (report.refusal.status.value, report.refusal.message) if report.refusal else ("valid", "")
+    found = {name: part.facts for name, part in report.parts.items() if part.facts}
     if as_json:
-        facts = report.facts.model_dump(mode="json") if report.facts else None
-        print(json.dumps({"task": task.name, "status": status, "message": message, "facts": facts}))
-    elif facts_found := report.facts:
-        kinds = len(facts_found.variations)
-        _say(f"{task.name}: valid; {kinds} kinds of input, within {facts_found.tolerance:.0e} of {facts_found.truth}")
-    else:
+        dumped = {name: facts.model_dump(mode="json") for name, facts in found.items()}
+        fields = {"status": status, "message": message, "facts": dumped.pop("", None), "workloads": dumped or None}
+        print(json.dumps({"task": task.name, **fields}))
+        return
+    for name, facts in found.items():
+        terms = f"{len(facts.variations)} kinds of input, within {facts.tolerance:.0e} of {facts.truth}"
+        _say(f"{task.name}{name and f', {name}'}: valid; {terms}")
+    if not found:
         _say(f"{task.name}: {status}: {message}")
 
 
@@ -132,6 +138,8 @@ def show_source(attempt: Attempt) -> None:
 
 
 def _profile(verdict: Verdict) -> list[str]:
+    if verdict.workloads:
+        return [line for name, part in verdict.workloads.items() for line in (f"Workload {name}:", *_profile(part))]
     if not (verdict.timing and verdict.evidence):
         return []
     rows = [
@@ -196,7 +204,12 @@ def show_result(result: "Result", *, as_json: bool) -> None:
     best, spent, task = result.best, result.spent, result.run.task.name
     summary = summarize(best, as_certified=True) if best else None
     if as_json:
-        costs = {"tokens": spent.tokens, "dollars": spent.known_dollars, "stop_reason": result.stop_reason}
+        costs = {
+            "tokens": spent.tokens,
+            "dollars": spent.known_dollars,
+            "stop_reason": result.stop_reason,
+            "error": result.error,
+        }
         print(json.dumps({"run_id": result.run.id, "task": task, "attempts": spent.attempts, "best": summary, **costs}))
         return
     cost = f", {spent.tokens:,} tokens" * bool(spent.tokens) + f", ${spent.dollars:.2f}" * bool(spent.known_dollars)
@@ -206,17 +219,17 @@ def show_result(result: "Result", *, as_json: bool) -> None:
         return
     _say(f"Best is attempt {best.id}: {headline(summary)}")
     _say(*(_certificate(best.certificate) if best.certificate else _verdict(best.verdict)))
-    if summary["outcome"] in ("tie", "slower"):
-        _say(f"PyTorch is already the better choice here: use {summary['baseline']}.")
+    if better := advice(best.certificate.verdict if best.certificate else best.verdict):
+        _say(better)
 
 
 def show_export(attempt: Attempt, folder: Path, module: str, *, as_json: bool) -> None:
     assert attempt.certificate
     summary = summarize(attempt, as_certified=True)
-    if summary["outcome"] in ("tie", "slower"):
-        print(f"warning: this kernel is no faster than the {summary['baseline']} baseline", file=sys.stderr)
+    if better := advice(attempt.certificate.verdict):
+        print(printable(f"{attempt.task}: warning: {better}"), file=sys.stderr)
     if as_json:
-        print(json.dumps({"path": str(folder.resolve()), "module": module, **summary}))
+        print(json.dumps({"path": str(folder.resolve()), "module": module, "advice": better, **summary}))
     else:
         _say(
             *_certificate(attempt.certificate), f"Wrote attempt {attempt.id} to {folder}: from {module} import ModelNew"

@@ -48,6 +48,7 @@ class LocalBackend:
             compiler=toolchain.cxx_version + (f"; nvcc {toolchain.cuda_version}" if self.kind == "cuda" else ""),
             toolchain_folders=toolchain.folders,
             sanitizer=toolchain.cuda_tool("compute-sanitizer"),
+            profiler=toolchain.cuda_tool("ncu"),
             memory=self._options.memory,
         )
 

@@ -7,17 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 from warpsmith.errors import InfraError
-from warpsmith.records import BuildInfo, Certificate, Rules, Status, Task, TaskReport, Verdict
+from warpsmith.records import BuildInfo, Certificate, Inspection, Rules, Status, Task, TaskReport, Verdict
+from warpsmith.sandbox import combine
 from warpsmith.sandbox.build.discover import discover
 from warpsmith.sandbox.build.spec import BuildTimeout, Built, Spec, slowest_path
 from warpsmith.sandbox.build.streams import launch_on_current_stream
 from warpsmith.sandbox.hints import with_hint
-from warpsmith.sandbox.judge.requests import Certify, Describe, Evaluate, Request
+from warpsmith.sandbox.judge.requests import Certify, Describe, Evaluate, Profile, Request, TestPackage
 from warpsmith.sandbox.judges import TaskKilledJudge
 from warpsmith.sandbox.source import Refusal, parse_source
 from warpsmith.tasks.names import defined_names
+from warpsmith.tasks.workloads import split
 
 MAX_EXTENSIONS = 24
+_PACKAGE_TESTS_SECONDS = 900.0
 
 
 class Backend(Protocol):
@@ -81,20 +84,63 @@ class Pipeline:
     def close(self) -> None:
         self.backend.close()
 
-    def describe(self, task: Task, rules: Rules, *, with_baselines: bool = True) -> TaskReport:
-        request = Describe(task, rules, with_baselines=with_baselines)
-        answer = _guarded(lambda: self.backend.ask(request), rules)
-        return answer if isinstance(answer, TaskReport) else TaskReport(refusal=answer)
+    def describe(
+        self, task: Task, rules: Rules, *, with_baselines: bool = True, with_signature: bool = False
+    ) -> TaskReport:
+        def one(part: Task) -> TaskReport:
+            request = Describe(part, rules, with_baselines=with_baselines, with_signature=with_signature)
+            answer = _guarded(lambda: self.backend.ask(request), rules)
+            return answer if isinstance(answer, TaskReport) else TaskReport(refusal=answer)
+
+        parts = split(task)
+        with ThreadPoolExecutor(len(parts)) as threads:
+            return combine.reports(dict(zip(parts, threads.map(one, parts.values()), strict=True)))
 
     def evaluate(self, task: Task, source: str, rules: Rules) -> Verdict:
         return self._judge(Evaluate, task, source, rules).verdict
 
-    def certify(self, task: Task, source: str, rules: Rules) -> Certificate:
-        """Certifies the source as it will ship: built by torch's own builder, and launching on the current stream."""
-        return self._judge(Certify, task, launch_on_current_stream(source), rules)
+    def certify(self, task: Task, source: str, rules: Rules, *, bundle: str | None = None) -> Certificate:
+        """Certifies the source as it will ship: built by torch's own builder, and launching on the current stream.
 
-    def _judge(self, kind: type[Evaluate], task: Task, source: str, rules: Rules) -> Certificate:
-        began, builds = time.perf_counter(), _Builds(self.backend, source, stock=kind is Certify)
+        A `bundle`, which is that source inside its package, is judged in its place.
+        """
+        return self._judge(Certify, task, launch_on_current_stream(source), rules, bundle)
+
+    def test_package(self, task: Task, source: str, bundle: str, rules: Rules) -> Inspection:
+        """Its tests take all workloads in one process, and run torch.compile."""
+        patient = rules.model_copy(update={"timeout": max(rules.timeout, _PACKAGE_TESTS_SECONDS)})
+        return self._inspect(TestPackage, next(iter(split(task).values())), source, patient, bundle)
+
+    def profile(self, task: Task, source: str, rules: Rules) -> dict[str, Inspection]:
+        """Hardware counters, by workload."""
+        return {name: self._inspect(Profile, part, source, rules) for name, part in split(task).items()}
+
+    def _inspect(
+        self, kind: type[Evaluate], task: Task, source: str, rules: Rules, bundle: str | None = None
+    ) -> Inspection:
+        answer, _ = self._ask(kind, task, source, rules, bundle)
+        return answer if isinstance(answer, Inspection) else Inspection(refusal=answer)
+
+    def _judge(
+        self, kind: type[Evaluate], task: Task, source: str, rules: Rules, bundle: str | None = None
+    ) -> Certificate:
+        parts = {}
+        for name, part in split(task).items():
+            began = time.perf_counter()
+            answer, build = self._ask(kind, part, source, rules, bundle)
+            verdict, checks = (answer.verdict, answer.checks) if isinstance(answer, Certificate) else (answer, ())
+            additions: dict[str, Any] = {"build": build, "seconds": round(time.perf_counter() - began, 3)}
+            if not verdict.status.blameless:
+                additions["message"] = with_hint(verdict.message, source)
+            parts[name] = Certificate(source=source, verdict=verdict.model_copy(update=additions), checks=checks)
+            if parts[name].failure:
+                break
+        return combine.certificates(parts)
+
+    def _ask(
+        self, kind: type[Evaluate], task: Task, source: str, rules: Rules, bundle: str | None
+    ) -> tuple[Any, BuildInfo | None]:
+        builds = _Builds(self.backend, source, stock=kind in (Certify, TestPackage))
 
         def judge() -> Any:
             tree = parse_source(source)
@@ -108,18 +154,12 @@ class Pipeline:
             others = [call.spec for call in calls if call.spec.key not in builds.results]
             builds.add(list(filter(builds.can_run, others))[:1])
             while True:
-                answer = self.backend.ask(kind(task, rules, source=source, builds=builds.results))
+                answer = self.backend.ask(kind(task, rules, source=bundle or source, builds=builds.results))
                 if not isinstance(answer, Spec):
                     return answer
                 builds.add([answer])
 
-        answer = _guarded(judge, rules)
-        result = answer if isinstance(answer, Certificate) else Certificate(source=source, verdict=answer)
-        seconds = round(time.perf_counter() - began, 3)
-        additions: dict[str, Any] = {"build": builds.info(), "seconds": seconds}
-        if not result.verdict.status.blameless:
-            additions["message"] = with_hint(result.verdict.message, source)
-        return result.model_copy(update={"verdict": result.verdict.model_copy(update=additions)})
+        return _guarded(judge, rules), builds.info()
 
 
 def _require_model(tree: ast.Module) -> None:

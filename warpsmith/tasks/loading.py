@@ -1,12 +1,14 @@
 """Running a task's or a candidate's code, in the same way in the judge and in a worker."""
 
 import contextlib
+import inspect
 import linecache
 import random
 import sys
 import traceback
 import types
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from warpsmith.tasks import kernelbench_shim
+from warpsmith.tasks.workloads import CHOICE, LISTING
 from warpsmith.text import shorten
 
 # Module-level constants and constructors start from this seed on both sides, so that they agree.
@@ -32,13 +35,18 @@ def seed_all(seed: int, device: torch.device) -> None:
     generator(device).manual_seed(seed)
 
 
+def remember(source: str, path: Path | str) -> None:
+    """Have tracebacks and `inspect` find this text at `path`."""
+    linecache.cache[str(path)] = (len(source), None, source.splitlines(keepends=True), str(path))
+
+
 def execute(source: str, path: Path, device: torch.device, base: types.ModuleType | None = None) -> types.ModuleType:
     """Run a source as the module at `path`, which need not exist, with the names of `base` already defined."""
     kernelbench_shim.install(device)
     module = types.ModuleType(f"warpsmith_{path.stem}")
     vars(module).update(vars(base) if base else {}, __name__=module.__name__, __file__=str(path))
     sys.modules[module.__name__] = module
-    linecache.cache[str(path)] = (len(source), None, source.splitlines(keepends=True), str(path))
+    remember(source, path)
     seed_all(SHARED_SEED, device)
     exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     return module
@@ -63,14 +71,33 @@ def construct(cls: Any, args: Sequence[Any], device: torch.device, *, on_device:
     return model.to(device).eval()
 
 
+def _makers(module: types.ModuleType) -> dict[str, Callable[[], Any]]:
+    """`get_inputs` and `get_init_inputs`, each with those of the workload's arguments that it takes."""
+    makers = {"get_inputs": module.get_inputs, "get_init_inputs": getattr(module, "get_init_inputs", list)}
+    if not hasattr(module, CHOICE):
+        return makers
+    options = getattr(module, LISTING)[getattr(module, CHOICE)]
+    if not isinstance(options, dict):
+        raise TypeError(f"each value in {LISTING} must be a dict of arguments for get_inputs() and get_init_inputs()")
+    unused = set(options)
+    for name, make in makers.items():
+        accepted = inspect.signature(make).parameters
+        takes_any = any(part.kind is part.VAR_KEYWORD for part in accepted.values())
+        given = {key: value for key, value in options.items() if takes_any or key in accepted}
+        makers[name], unused = partial(make, **given), unused - set(given)
+    if unused:
+        raise TypeError(f"neither get_inputs() nor get_init_inputs() takes {', '.join(sorted(map(str, unused)))}")
+    return makers
+
+
 def init_args(module: types.ModuleType, device: torch.device) -> list[Any]:
     seed_all(SHARED_SEED, device)
-    args: Any = getattr(module, "get_init_inputs", list)()
+    args: Any = _makers(module)["get_init_inputs"]()
     return list(pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), list(args or ())))
 
 
 def draw_inputs(module: types.ModuleType, device: torch.device) -> list[Any]:
-    args = made_on(device, module.get_inputs)
+    args = made_on(device, _makers(module)["get_inputs"])
     if not isinstance(args, list | tuple):
         raise TypeError(f"get_inputs() must return a list of arguments, not a {type(args).__name__}")
     return list(pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().to(device), list(args)))

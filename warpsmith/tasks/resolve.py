@@ -11,6 +11,7 @@ from pathlib import Path
 from warpsmith.errors import SetupError
 from warpsmith.records import Task
 from warpsmith.tasks.names import defined_names
+from warpsmith.tasks.workloads import workload_names
 from warpsmith.text import read_text
 
 BUILTIN = Path(__file__).with_name("builtin")
@@ -28,6 +29,10 @@ def defect(source: str) -> str | None:
         return f"line {error.lineno}: {error.msg}"
     except (RecursionError, MemoryError):
         return "it is nested too deeply to parse"
+    try:
+        workload_names(tree)
+    except ValueError as error:
+        return str(error)
     defined = defined_names(tree)
     missing = [name for name in ("Model", "get_inputs") if name not in defined and "*" not in defined]
     return f"it does not define {' or '.join(missing)}" if missing else None

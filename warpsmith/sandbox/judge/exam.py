@@ -199,6 +199,10 @@ class Exam:
         count = self._count(budget) if self._on_gpu else budget.least
         self._profiled += [self.call(trial, profile=True) for trial in itertools.islice(self._timed, count)]
 
+    def own_kernels(self, source: str) -> list[str]:
+        rows = measure.profile([report.events for report in self._profiled], source)
+        return sorted({row.name for row in rows if row.own})
+
     def timing(self, source: str) -> Timing:
         latency = measure.interval(self._latencies)
         profile = measure.profile([report.events for report in self._profiled], source)

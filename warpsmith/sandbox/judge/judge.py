@@ -7,23 +7,26 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import torch
 from pydantic import TypeAdapter
 
 from warpsmith.errors import InfraError
-from warpsmith.records import Baseline, Certificate, Check, Roofline, Status, TaskReport, Timing, Verdict
-from warpsmith.sandbox.judge import sanitize
+from warpsmith.records import Baseline, Certificate, Check, Inspection, Roofline, Status, TaskReport, Timing, Verdict
+from warpsmith.sandbox.judge import instruments
 from warpsmith.sandbox.judge.bench import CERTIFY, SEARCH, Bench, Effort, Machine
 from warpsmith.sandbox.judge.environment import describe_environment
-from warpsmith.sandbox.judge.exam import Exam
+from warpsmith.sandbox.judge.exam import Budget, Exam
+from warpsmith.sandbox.judge.package import test_package
 from warpsmith.sandbox.judge.probe import Probe
 from warpsmith.sandbox.judge.problem import Problem
 from warpsmith.sandbox.judge.reference import InvalidTask
-from warpsmith.sandbox.judge.requests import Certify, Describe, Evaluate, Request, Stage
+from warpsmith.sandbox.judge.requests import Certify, Describe, Evaluate, Profile, Request, Stage, TestPackage
 from warpsmith.sandbox.judge.roofline import measure_ceilings, roofline
 from warpsmith.sandbox.judge.session import Failed
+from warpsmith.sandbox.judge.signature import signature
 from warpsmith.sandbox.judge.survey import TASK_FILE, survey, total_bytes
 from warpsmith.tasks.loading import explain
 from warpsmith.text import digest
@@ -56,7 +59,7 @@ class Judge:
         self._problems: OrderedDict[tuple[str, str], Problem] = OrderedDict()
         self._cleanup = contextlib.ExitStack()
 
-    def answer(self, request: Request) -> TaskReport | Verdict | Certificate:
+    def answer(self, request: Request) -> TaskReport | Verdict | Certificate | Inspection:
         """May raise NeedsBuild. Call `tidy` afterwards in any case."""
         try:
             try:
@@ -83,7 +86,7 @@ class Judge:
             torch.cuda.empty_cache()
         self._machine.turns.leave()
 
-    def _answer(self, request: Request) -> TaskReport | Verdict | Certificate:
+    def _answer(self, request: Request) -> TaskReport | Verdict | Certificate | Inspection:
         laps = _Laps()
         self._machine.turns.share()
         laps.end("wait")
@@ -91,9 +94,12 @@ class Judge:
         bench = Bench(self._machine, problem, request.rules, self._cleanup)
         laps.end("probe")
         if isinstance(request, Describe):
-            baselines = self._baselines(bench) if request.with_baselines else ()
             return TaskReport(
-                environment=self._environment, facts=problem.facts, baselines=baselines, roofline=self._roofline(bench)
+                environment=self._environment,
+                facts=problem.facts,
+                signature=signature(problem) if request.with_signature else None,
+                baselines=self._baselines(bench) if request.with_baselines else (),
+                roofline=self._roofline(bench),
             )
         assert isinstance(request, Evaluate)
         exam = bench.start(bench.subject(request.source, request.builds))
@@ -101,6 +107,10 @@ class Judge:
             bench.finish_loading(exam)
             if isinstance(request, Certify):
                 return self._certify(bench, exam, request)
+            if isinstance(request, TestPackage):
+                return test_package(exam.session, request.builds, self._machine.setup.cache)
+            if isinstance(request, Profile):
+                return self._profile(bench, exam, request)
             laps.end("load")
             self._check(exam, SEARCH)
             laps.end("check")
@@ -224,11 +234,19 @@ class Judge:
             update={"baselines": bench.baselines(names, timings), "roofline": self._roofline(bench)}
         )
         self._cleanup.close()
-        own = sorted({row.name for row in timings[""].profile if row.own})
-        subject = bench.subject(request.source, request.builds)
+        own, subject = exam.own_kernels(request.source), bench.subject(request.source, request.builds)
         with ThreadPoolExecutor(1 if exam.problem.large else None) as threads:
-            checks += threads.map(lambda tool: sanitize.sanitize(self._machine, subject, tool, own), sanitize.TOOLS)
+            checks += threads.map(
+                partial(instruments.sanitize, self._machine, subject, kernels=own), instruments.SANITIZERS
+            )
         return Certificate(source=request.source, verdict=verdict, checks=tuple(checks))
+
+    def _profile(self, bench: Bench, exam: Exam, request: Profile) -> Inspection:
+        self._check(exam, SEARCH)
+        exam.sample_profile(Budget(1, 1, 0))
+        self._cleanup.close()
+        subject = bench.subject(request.source, request.builds)
+        return instruments.count(self._machine, subject, exam.own_kernels(request.source))
 
     def _side_stream(self, exam: Exam) -> Check:
         name = "non-default stream"

@@ -23,6 +23,7 @@ class Setup:
     compiler: str
     toolchain_folders: tuple[Path, ...]
     sanitizer: Path | None
+    profiler: Path | None
     memory: int
 
 
@@ -40,6 +41,7 @@ class Describe(Request):
     """Answered with a TaskReport."""
 
     with_baselines: bool
+    with_signature: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,16 @@ class Evaluate(Request):
 @dataclass(frozen=True, kw_only=True)
 class Certify(Evaluate):
     """Answered with a Certificate, or with a Spec that must be built first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestPackage(Evaluate):
+    """The source is an export's bundle. Answered with an Inspection, a Verdict that says why not, or a Spec."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile(Evaluate):
+    """Answered likewise."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from warpsmith.errors import InfraError
-from warpsmith.records import Status
+from warpsmith.records import Check, Status
 from warpsmith.sandbox.build.spec import Spec
 from warpsmith.sandbox.cache import Cache
 from warpsmith.sandbox.judge import watch
@@ -51,6 +51,8 @@ class Said(BaseModel):
     in_compiler: bool = False
     homeless: list[str] = []
     peak_bytes: int | None = None
+    checks: list[Check] = []
+    libraries: dict[str, str] = {}
 
 
 class Session:

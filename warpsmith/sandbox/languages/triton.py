@@ -19,7 +19,7 @@ class Triton(Language):
 
         def run_unless_own(kernel: Any, *args: Any, **kwargs: Any) -> Any:
             # torch has Triton kernels too, and torch.compile writes more.
-            is_own = kernel.fn.__module__ == "warpsmith_candidate"
+            is_own = kernel.fn.__module__.startswith("warpsmith_candidate")
             return None if is_own else run(kernel, *args, **kwargs)
 
         jit.JITFunction.run = run_unless_own

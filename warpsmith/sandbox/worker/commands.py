@@ -8,6 +8,9 @@ from typing import Any, Literal
 from warpsmith.records import Precision
 from warpsmith.sandbox.build.spec import Built
 
+# What an export's package is called inside a worker. It begins as a candidate's module does.
+PACKAGE_NAME = "warpsmith_candidate_package"
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -64,6 +67,11 @@ class Disable:
     """Switch the candidate's own kernels off. With `weights`, also build the model anew."""
 
     weights: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class RunTests:
+    """Run the tests of the package that was loaded."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from torch.utils import _pytree as pytree
 
 from warpsmith.sandbox.build.spec import Spec
 from warpsmith.sandbox.runtime import Arena, Runtime, clone, flat
-from warpsmith.sandbox.worker.commands import Call, Disable, PeakMemory, Start
+from warpsmith.sandbox.worker.commands import Call, Disable, PeakMemory, RunTests, Start
+from warpsmith.sandbox.worker.package_tests import run_tests
 from warpsmith.sandbox.worker.subject import Loaded, enter
 from warpsmith.tasks import loading
 
@@ -125,6 +126,8 @@ class _Worker:
                     torch.cuda.reset_peak_memory_stats()
                     resident = torch.cuda.memory_allocated()
                     self._say("done", peak_bytes=peak)
+                case RunTests():
+                    self._say("done", **run_tests())
                 case Disable(weights=weights):
                     for language in self._loaded.languages:
                         language.disable(self._loaded.extensions)
