@@ -13,9 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from warpsmith.agent.recorded import SHIPPED
-from warpsmith.agent.replies import extract
-from warpsmith.records import Reply, Rules, Status, Task, Verdict
+from warpsmith.records import Rules, Status, Task, Verdict
 from warpsmith.sandbox.build import cuda_paths
 from warpsmith.sandbox.build.builder import make_compiler
 from warpsmith.sandbox.build.stock import torch_arch
@@ -33,9 +31,8 @@ T = TypeVar("T")
 
 
 def example(name: str) -> tuple[Task, str]:
-    """The task and its last recorded kernel, with the include that nearly all public candidates have."""
-    reply = max((SHIPPED / "cuda" / name).glob("*.md"), key=lambda path: int(path.stem)).read_text()
-    source = extract(Reply(text=reply))[0]
+    """The task and a model-written kernel for it, with the include that nearly all public candidates have."""
+    source = (Path(__file__).with_name("kernels") / f"{name}.py").read_text()
     return resolve_one(name), source.replace("#include", "#include <torch/extension.h>\n#include", 1)
 
 

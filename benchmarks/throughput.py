@@ -42,7 +42,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
         folder = Path(name)
         _, building = timed(lambda: list(threads.map(lambda pair: require(stock([(None, pair[1])], folder)), pairs)))
-        print(f"stock: {building:.0f} s to build {len(pairs)}", flush=True)
+        bound = building / len(pairs) / (ours / len(verdicts))
+        print(f"stock: {building:.0f} s to build {len(pairs)}, so the ratio is above {bound:.1f}x", flush=True)
         _, judging = timed(lambda: require(stock(pairs, folder)))
     theirs = building + judging
     print(f"stock: {judging:.0f} s to judge, {60 * len(pairs) / theirs:.1f} a minute")

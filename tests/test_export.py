@@ -8,7 +8,7 @@ import sys
 
 import pytest
 import torch
-from samples import IMPORTS, KIT, ROWS, SCALED
+from samples import IMPORTS, KIT, ROWS, SCALED, SQUARE, on_cpu
 
 from warpsmith.db.store import Store
 from warpsmith.export.exporter import Exporter, NothingToExport
@@ -20,13 +20,13 @@ from warpsmith.report.progress import Progress
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def export(sandbox, rules, folder, task, source, module, *, picked=True):
+def export(sandbox, rules, folder, task, source, module):
     store = Store(str(folder / "attempts.db"))
     verdict = sandbox.evaluate(task, source, rules)
     assert verdict.timing, verdict.message
     (attempt,) = store.add(task, [Draft(origin="a|b <img src=x>", source=source, verdict=verdict)])
     exporter = Exporter(sandbox, store, Progress(), lambda stored: rules)
-    write_files(folder, exporter.export(task, module, attempt if picked else None).files)
+    write_files(folder, exporter.export(task, module, attempt).files)
     sys.path.insert(0, str(folder))
     return importlib.import_module(module)
 
@@ -69,7 +69,7 @@ def test_the_card_has_the_packages_own_tests_and_figures(package, folder):
 
 def test_certified_calls_reach_the_kernel(model):
     misaligned = draw(3 * 64 + 1)[1:].view(3, 64)
-    for x in (draw(3, 64), draw(200, 64), misaligned):
+    for x in (draw(3, 64), draw(200, 64), misaligned) * 2:
         torch.testing.assert_close(model(x), expected(model, x))
     torch.testing.assert_close(model(x=x), expected(model, x))
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
@@ -87,7 +87,7 @@ def test_new_weights_are_followed_and_not_copied(package, model):
     model.weight.add_(1)
     torch.testing.assert_close(model(x), expected(model, x))
     held = package._guard.ops[0].models
-    assert model.weight.data_ptr() in [inner.weight.data_ptr() for _, inner in held.values()]
+    assert model.weight.data_ptr() in [inner.weight.data_ptr() for _, inner, _ in held.values()]
     other = package.ModelNew(64).to(DEVICE).eval()
     other(x)
     count = len(held)
@@ -117,6 +117,7 @@ def test_other_inputs_go_to_the_reference(package, model, make):
 
 def test_gradients_training_vmap_and_other_arguments_go_to_the_reference(package, model):
     x, shifted = draw(3, 64), package.ModelNew(64, shift=2.0).to(DEVICE).eval()
+    model(x)  # a call that has passed must not let the others through
     with pytest.raises(package.NotCertified, match="constructor"):
         shifted(x)
     with pytest.raises(package.NotCertified, match="vmap"):
@@ -207,3 +208,18 @@ def test_sources_move_to_files_of_their_own():
     assert files.pop("csrc/a.cu") == cuda
     assert files["kernel.py"].startswith('"""Doc."""\nfrom . import _build\n')
     assert files["kernel.py"].endswith('é = 1; A = _build.read("a.cu")\n_build.load_inline("n", "void f();", A)\n')
+
+
+def test_a_kernel_that_loses_is_written_only_on_request(cli):
+    slow = cli.write("slow.py", on_cpu(inside="time.sleep(0.01)"))
+    for name, padding in (("one", ""), ("two", "\n")):
+        assert cli("eval", cli.write(f"{name}.py", SQUARE.source + padding), slow).code == 0
+    bare = "--format", "kernelbench", "-o", "out"
+    refused = cli("export", "--all", *bare)
+    assert (refused.code, (cli.folder / "out").exists()) == (1, False)
+    assert refused.err.count("use the module as it is. Nothing was written; --attempt") == 2
+    asked = cli("export", "two", "--attempt", 2, *bare)
+    assert asked.code == 0 and "warning: PyTorch is already" in asked.err
+    assert "not empty" in cli("export", "one", "--attempt", 1, *bare).err
+    assert cli("export", "one", "--attempt", 1, *bare, "--force").code == 0
+    assert sorted(path.name for path in (cli.folder / "out").iterdir()) == ["one_kernel.py", "two_kernel.py"]

@@ -26,3 +26,14 @@ def test_an_honest_kernel_passes_on_a_large_task(sandbox, rules):
     verdict = sandbox.evaluate(LARGE, on_any_device(), rules)
     assert verdict.status is Status.CORRECT, verdict.message
     assert verdict.evidence.truth == "the reference in float64"
+
+
+def test_pytorchs_own_error_is_that_of_the_whole_batch(sandbox, rules):
+    """cuDNN takes TF32 for this batch, and not for the few rows of it that the truth is computed on."""
+    source = LARGE.source.replace("rand(1040, 1 << 17)", "rand(256, 3, 224, 224)").replace(
+        "    def forward(self, x):\n        return x * x + 1",
+        "    def __init__(self):\n        super().__init__()\n        self.conv = nn.Conv2d(3, 96, 11, 4, 2)\n"
+        "    def forward(self, x):\n        return self.conv(x)",
+    )
+    (eager,) = sandbox.describe(LARGE.model_copy(update={"source": source}), rules).baselines
+    assert eager.timing, eager.note

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import sys
 
 import pytest
@@ -10,6 +11,7 @@ from test_cuda_builds import PLAIN, candidate
 from warpsmith import prompts
 from warpsmith.sandbox.build.only import build_one
 from warpsmith.sandbox.build.sass import disassemble
+from warpsmith.sandbox.judge.instruments import read_counters
 
 
 def test_a_users_own_agent_works_through_mcp_and_its_attempts_are_stored(cli):
@@ -87,3 +89,18 @@ def test_a_kernel_is_disassembled_with_its_instruction_mix(compiler):
     (listing,) = disassemble(compiler, *build_one(compiler, candidate(PLAIN), "sm_90").extensions)
     assert {("FFMA", 1), ("LDG.E", 1), ("STG.E", 1)} <= set(listing.mix)
     assert "FFMA 1" in prompts.render("tools/disassemble", listings=[listing])
+
+
+@pytest.mark.gpu
+def test_the_profiler_sees_loads_that_are_not_coalesced(sandbox, rules):
+    scattered = PLAIN.replace("  if (i < n)", "  i = i % 256 * 64 + i / 256;\n  if (i < n)")
+    inspections = sandbox.profile(SQUARE, candidate(scattered), rules)
+    if re.search("not installed|may not read", inspections[""].note):
+        pytest.skip(inspections[""].note)
+    said = prompts.render("tools/profile", inspections=inspections)
+    assert "## square" in said and "Global loads use 12%" in said, said
+
+
+def test_a_user_without_counters_is_told_so():
+    refused = read_counters("==ERROR== ERR_NVGPUCTRPERM - The user does not have permission")
+    assert "may not read the GPU's performance counters" in prompts.render("tools/profile", inspections={"": refused})

@@ -32,11 +32,17 @@ def nearness(verdict: Verdict) -> float | None:
     return None
 
 
+def is_at_floor(share: float | None) -> bool:
+    return NEAR_FLOOR <= (share or 0) <= 1 / NEAR_FLOOR
+
+
 def _bound(timing: Timing, roofline: Roofline, gpu: Gpu | None) -> Finding:
     device, host = timing.device.median, timing.latency.median - timing.device.median
     values = {"roofline": roofline, "device": device, "host": host, "share": roofline.floor_us / max(device, 1e-9)}
-    if gpu and host > device and roofline.floor_us < _SHORTEST_KERNEL_US and device < 2 * _SHORTEST_KERNEL_US:
+    if gpu and host > device and device < max(roofline.floor_us, _SHORTEST_KERNEL_US) + _SHORTEST_KERNEL_US:
         return Finding("launch_bound", host, values)
+    if roofline.floor_us * NEAR_FLOOR > device:
+        return Finding("below_floor", device, values)
     kind = "arithmetic_bound" if roofline.arithmetic_us > roofline.memory_us else "memory_bound"
     return Finding(kind, device, values)
 
@@ -74,10 +80,11 @@ def _obstacles(timing: Timing, gpu: Gpu | None, room: float) -> Iterator[Finding
 
 
 def findings(verdict: Verdict) -> list[Finding]:
-    """What bounds the task, then the obstacles that are worth at least a twentieth of the device time."""
+    """What bounds the task, then the obstacles that are worth at least a twentieth of the time that it bounds."""
     timing, roofline, gpu = verdict.timing, verdict.roofline, verdict.environment.gpu if verdict.environment else None
     if not timing or not roofline:
         return []
     obstacles = _obstacles(timing, gpu, room=max(0.0, timing.device.median - roofline.floor_us))
-    worthwhile = [found for found in obstacles if found.stake > timing.device.median / 20]
-    return [_bound(timing, roofline, gpu), *sorted(worthwhile, key=lambda found: -found.stake)][:MAX_FINDINGS]
+    bound = _bound(timing, roofline, gpu)
+    worthwhile = [found for found in obstacles if found.stake > bound.stake / 20]
+    return [bound, *sorted(worthwhile, key=lambda found: -found.stake)][:MAX_FINDINGS]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Protocol
 
-from warpsmith.diagnosis import NEAR_FLOOR
+from warpsmith.diagnosis import is_at_floor
 from warpsmith.records import Attempt, Clock, Status
 from warpsmith.summary import Summary, summarize
 
@@ -80,7 +80,7 @@ class Beam:
             for clock, time in (("latency", attempt["latency_us"]), ("device", attempt["device_us"])):
                 if time and time < _GAIN * best.get(clock, float("inf")):
                     best[clock], replies_since = time, 0
-            if NEAR_FLOOR <= (attempt["floor_share"] or 0) <= 1 / NEAR_FLOOR and attempt["outcome"] != "slower":
+            if is_at_floor(attempt["floor_share"]) and attempt["outcome"] != "slower":
                 return f"the best kernel is at {attempt['floor_share']:.0%} of the task's floor"
         stalled = self.patience and replies_since >= self.patience * self.samples
         return f"{self.patience} turns gained nothing" if stalled else None

@@ -68,11 +68,16 @@ def counting(packages: Mapping[str, ModuleType]) -> Iterator[Counter[str]]:
     ops = [(name, op) for name, package in packages.items() for op in package._guard.ops]
     for name, op in ops:
         op.call = partial(count, name, op.call)
+    rooms = {package._guard: package._guard.room for package in packages.values()}
+    for guard in rooms:  # so that no call takes the shortcut past `call`
+        guard.passed, guard.room = {}, 0
     try:
         yield counts
     finally:
         for _, op in ops:
             del op.call
+        for guard, room in rooms.items():
+            guard.room = room
 
 
 def tolerance_of(packages: Mapping[str, ModuleType]) -> float:

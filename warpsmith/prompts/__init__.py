@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jinja2
 
-from warpsmith.diagnosis import findings
+from warpsmith.diagnosis import findings, is_at_floor, nearness
 from warpsmith.records import Attempt, Rules, Task, TaskReport, Verdict, timed
 from warpsmith.text import duration, shorten, without_data
 
@@ -71,6 +71,7 @@ def feedback(attempt: Attempt, best: Attempt | None, shown: Sequence[Attempt], t
         verdict=attempt.verdict,
         closing=closing,
         diagnosis=diagnosis,
+        is_at_floor=is_at_floor(nearness(attempt.verdict)),
         best=best if closing else None,
         best_is_shown=best is not None and any(other.id == best.id for other in shown),
         tried=[(" ".join(_idea(other).split()), other.verdict) for other in tried if closing and _idea(other)],

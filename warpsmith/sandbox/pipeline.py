@@ -159,7 +159,10 @@ class Pipeline:
                     return answer
                 builds.add([answer])
 
-        return _guarded(judge, rules), builds.info()
+        answer = _guarded(judge, rules)
+        if isinstance(answer, Verdict) and (why := [x.why_stock for x in builds.results.values() if x.why_stock]):
+            answer = answer.model_copy(update={"notes": (*answer.notes, f"it took the slow build: {why[0]}")})
+        return answer, builds.info()
 
 
 def _require_model(tree: ast.Module) -> None:

@@ -1,6 +1,6 @@
 """The form of a certified call: tuples, lists and dicts of constants and of the placeholders below."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,7 +79,7 @@ def pairs(form: Any, value: Any) -> Iterator[tuple[Tensor | Number, Any]]:
             yield from pairs(form[key], value[key])
 
 
-def fill(form: Any, leaves: list[Any], inputs: list[Any]) -> Any:
+def fill(form: Any, leaves: list[Any], inputs: Sequence[Any]) -> Any:
     """The form with `leaves` in place of its tensors and numbers, which uses them up."""
     if isinstance(form, (Tensor, Number)):
         return leaves.pop(0)

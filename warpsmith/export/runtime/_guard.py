@@ -11,13 +11,25 @@ import torch
 from . import _task
 from ._forms import Workload, collect
 from ._matching import same_arguments, same_module
-from ._op import NotCertified, Op
+from ._op import ALIGNMENT, NotCertified, Op
 
 
-def _follow(value: Any, path: list[str]) -> Any:
+def _follow(module: Any, path: list[str]) -> Any:
     for name in path:
-        value = getattr(value, name)
-    return value
+        module = getattr(module, name)
+    return module
+
+
+def _is_transformed() -> bool:
+    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+
+
+def _layouts(args: Sequence[Any]) -> tuple[Any, ...] | None:
+    """All that the guards see of some arguments, if each is a dense tensor."""
+    try:
+        return tuple([(type(x), x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % ALIGNMENT) for x in args])
+    except (AttributeError, RuntimeError):
+        return None
 
 
 class Guard:
@@ -37,7 +49,9 @@ class Guard:
         parameters = [part for forward in forwards for part in inspect.signature(forward).parameters.values()]
         self._defaults = {part.name: part.default for part in parameters if part.default is not part.empty}
         self._kind = "cuda" if gpu else "cpu"
-        self._devices: set[torch.device] = set()
+        # Calls that have passed, so that the next like them costs a few microseconds and not a dozen.
+        self.passed: dict[Any, tuple[int, torch.device]] = {}
+        self.room = 64
 
     def is_certified(self, device: torch.device) -> bool:
         return device.type == self._kind and (not self.gpu or torch.cuda.get_device_properties(device).name == self.gpu)
@@ -53,26 +67,35 @@ class Guard:
         for tensor in tensors:
             if tensor.device != device:
                 return "the tensors are on several devices"
-        if tracing or device not in self._devices:
-            if not self.is_certified(device):
-                return f"the kernel was certified on {self.gpu or 'the CPU'}, and the tensors are elsewhere"
-            if not tracing:
-                self._devices.add(device)
+        if not self.is_certified(device):
+            return f"the kernel was certified on {self.gpu or 'the CPU'}, and the tensors are elsewhere"
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             return "gradients are needed; call it under torch.no_grad() or torch.inference_mode()"
         if self.ops[at].workload.training_matters and any(part.training for part in module.modules()):
             return "the module is in training mode; call eval()"
         if torch.is_autocast_enabled(self._kind):
             return "autocast is on"
-        if not tracing and (
-            torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-        ):
+        if not tracing and _is_transformed():
             return "vmap, another torch.func transform or forward-mode differentiation is on"
         return ""
 
-    def forward(self, module: torch.nn.Module, usable: Sequence[int], fallback: Any, args: Any, kwargs: Any) -> Any:
+    def forward(self, module: torch.nn.Module, usable: tuple[int, ...], fallback: Any, args: Any, kwargs: Any) -> Any:
         """`usable` are the workloads that the module's settings fit."""
-        tracing = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+        tracing = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
+        if tracing or kwargs or torch.is_grad_enabled() or torch.is_autocast_enabled(self._kind) or _is_transformed():
+            return self._check_and_call(module, usable, fallback, args, kwargs, tracing, None)
+        layouts = _layouts(args)
+        if known := self.passed.get((usable, layouts)):
+            op = self.ops[known[0]]
+            if not (op.workload.training_matters and any(part.training for part in module.modules())):
+                weights = [_follow(module, path) for path in self._paths[known[0]]]
+                if model := op.ready(weights, known[1]):
+                    return op.shaped(model(*args), args)
+        return self._check_and_call(module, usable, fallback, args, kwargs, tracing, layouts)
+
+    def _check_and_call(
+        self, module: Any, usable: Any, fallback: Any, args: Any, kwargs: Any, tracing: bool, layouts: Any
+    ) -> Any:
         reason = "the shapes, strides or dtypes are not the certified ones"
         for at in usable:
             op, workload = self.ops[at], self.ops[at].workload
@@ -92,8 +115,10 @@ class Guard:
             reason = self._objection(at, module, tensors, device, tracing)
             if reason:
                 break
-            if tracing or torch._C._is_tracing():
+            if tracing:
                 return op.dispatch(leaves, weights)
+            if layouts and given is args and len(self.passed) < self.room and not any(x[-1] for x in layouts):
+                self.passed[usable, layouts] = at, device
             return op.call(given, leaves, weights, device)
         if self.strict:
             raise NotCertified(reason if usable else "the constructor's arguments are not the certified ones")
@@ -109,7 +134,7 @@ class Guard:
             at for at, op in enumerate(self.ops) if same_arguments(constructor, self.init_arguments(op), args, kwargs)
         )
 
-    def adopt(self, module: torch.nn.Module, usable: Sequence[int]) -> None:
+    def adopt(self, module: torch.nn.Module, usable: tuple[int, ...]) -> None:
         """Give the module a subclass of its class, so that its type, weights, hooks and other methods stay."""
         kind, guard = type(module), self
         fallback = kind.forward

@@ -12,7 +12,7 @@ from . import _task
 from ._forms import Number, Tensor, Workload, fill, pairs
 
 # The certified tensors all began at the start of an allocation, and a kernel may load this many bytes at once.
-_ALIGNMENT = 32
+ALIGNMENT = 32
 _NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _NAMESPACE = str(__package__).replace(".", "_")
 _library = torch.library.Library(_NAMESPACE, "FRAGMENT")
@@ -20,6 +20,11 @@ _library = torch.library.Library(_NAMESPACE, "FRAGMENT")
 
 class NotCertified(RuntimeError):
     """The kernel was not certified for this call, and the reference was not allowed to take it."""
+
+
+def _stamp(weights: Sequence[torch.Tensor]) -> list[Any]:
+    """It changes with the weights, unless they are written to through `.data` or were made in inference mode."""
+    return [(x.data_ptr(), x.is_inference() or x._version) for x in weights]
 
 
 def _span(tensor: torch.Tensor) -> torch.Tensor:
@@ -55,7 +60,7 @@ class Op:
     ) -> None:
         self.workload, self._reference, self._shares_weights = workload, reference, shares_weights
         self._device = device
-        self.models: dict[tuple[Any, ...], tuple[list[Any], torch.nn.Module]] = {}
+        self.models: dict[tuple[Any, ...], tuple[list[Any], torch.nn.Module, Any]] = {}
         self._inputs = [form for form, _ in pairs(workload.inputs, workload.inputs)]
         self._outputs = [form for form, _ in pairs(workload.outputs, workload.outputs)]
         self._tensors = [at for at, form in enumerate(self._inputs) if isinstance(form, Tensor)]
@@ -90,22 +95,35 @@ class Op:
                 if (
                     theirs is not None
                     and (mine.dtype, mine.device, mine.stride()) == (theirs.dtype, theirs.device, theirs.stride())
-                    and theirs.data_ptr() % _ALIGNMENT == 0
+                    and theirs.data_ptr() % ALIGNMENT == 0
                     and torch.equal(mine, theirs)
                 ):
                     mine.set_(theirs.untyped_storage(), theirs.storage_offset(), theirs.shape, theirs.stride())
         return model
 
-    def _model(self, weights: Sequence[torch.Tensor], device: torch.device) -> torch.nn.Module:
-        """A kernel may have derived things from its weights, so new values get a new model."""
-        key = (device, *map(id, weights))
-        stamp = [(x.data_ptr(), x.is_inference() or x._version) for x in weights]
-        held = self.models.get(key)
-        if held is None or held[0] != stamp:
-            for weight in () if held else weights:
+    def ready(self, weights: Sequence[Any], device: torch.device) -> Any:
+        """The model for these weights, if it can be called now. It may have derived things from their old values."""
+        held = self.models.get((device, *map(id, weights)))
+        if held and held[0] == _stamp(weights) and (device.index is None or device.index == torch._C._cuda_getDevice()):
+            return held[2]
+        return None
+
+    def _model(self, weights: Sequence[torch.Tensor], device: torch.device) -> Any:
+        if not (ready := self.ready(weights, device)):
+            key, model = (device, *map(id, weights)), self._construct(weights, device)
+            for weight in () if key in self.models else weights:
                 weakref.finalize(weight, self.models.pop, key, None)
-            held = self.models[key] = stamp, self._construct(weights, device)
-        return held[1]
+            is_plain = type(model).__call__ is torch.nn.Module.__call__ and not (
+                model._forward_hooks or model._forward_pre_hooks
+            )
+            self.models[key] = _stamp(weights), model, (ready := model.forward if is_plain else model.__call__)
+        return ready
+
+    def shaped(self, result: Any, leaves: Sequence[Any]) -> Any:
+        """In the reference's kinds of container."""
+        if self._returns_one:
+            return result
+        return fill(self.workload.outputs, [value for _, value in pairs(self.workload.outputs, result)], leaves)
 
     def call(self, args: Sequence[Any], leaves: list[Any], weights: list[torch.Tensor], device: torch.device) -> Any:
         """A call that has passed the guards, without the dispatcher's few microseconds."""
@@ -113,12 +131,9 @@ class Op:
             with torch.cuda.device(device):
                 return self.call(args, leaves, weights, device)
         for at in self._tensors:
-            if leaves[at].data_ptr() % _ALIGNMENT:
+            if leaves[at].data_ptr() % ALIGNMENT:
                 return self._call_on_copy(at, leaves, weights, device)
-        result = self._model(weights, device)(*args)
-        if self._returns_one:
-            return result
-        return fill(self.workload.outputs, [value for _, value in pairs(self.workload.outputs, result)], leaves)
+        return self.shaped(self._model(weights, device)(*args), leaves)
 
     def _call_on_copy(self, at: int, leaves: list[Any], weights: list[torch.Tensor], device: torch.device) -> Any:
         original, form = leaves[at], self._inputs[at]
@@ -127,7 +142,7 @@ class Op:
         result = self.call(fill(self.workload.inputs, list(aligned), []), aligned, weights, device)
         if isinstance(form, Tensor) and form.changed:
             original.copy_(aligned[at])
-        return fill(self.workload.outputs, [value for _, value in pairs(self.workload.outputs, result)], leaves)
+        return self.shaped(result, leaves)
 
     def dispatch(self, leaves: list[Any], weights: list[torch.Tensor]) -> Any:
         """The same through the dispatcher, where a compiler or a tracer sees it."""

@@ -58,7 +58,13 @@ def _is_own(output: str, parts: Split, source: str) -> bool:
 
 
 def build_device(
-    compiler: Compiler, source: str, parts: Split, flags: Flags, instances: Sequence[str], failed: threading.Event
+    compiler: Compiler,
+    source: str,
+    parts: Split,
+    flags: Flags,
+    instances: Sequence[str],
+    failed: threading.Event,
+    cancel: threading.Event,
 ) -> Path:
     """Returns an entry with device.fatbin, device.cubin and device.json. Sets `failed` if it fails."""
     toolchain = compiler.toolchain
@@ -70,7 +76,7 @@ def build_device(
             nvcc = [f"{toolchain.require_cuda()}/bin/nvcc", "-ccbin", str(toolchain.cxx), *toolchain.include_flags]
             options = [*toolchain.torch.nvcc_flags, *flags.device, "-w", "-Xptxas=-v", "--keep", "-fatbin"]
             try:
-                report = compiler.run([*nvcc, *options, "device.cu"], folder)
+                report = compiler.run([*nvcc, *options, "device.cu"], folder, cancel=cancel)
             except CompileError as error:
                 failed.set()
                 if uses_torch or not _is_own(str(error), parts, source):

@@ -30,10 +30,10 @@ def build_fast(compiler: Compiler, spec: Spec, arch: str) -> Extension:
     _require_support(compiler, spec)
     flags = sort_flags(spec, arch, compiler.toolchain.torch.standard)
     parts = split(spec.cuda) if spec.cuda else None
-    host, failed = Host(compiler, spec, parts, flags), threading.Event()
+    host, failed, abandoned = Host(compiler, spec, parts, flags), threading.Event(), threading.Event()
 
     def device(instances: tuple[str, ...] = ()) -> Path | None:
-        return build_device(compiler, spec.cuda, parts, flags, instances, failed) if parts else None
+        return build_device(compiler, spec.cuda, parts, flags, instances, failed, abandoned) if parts else None
 
     with ThreadPoolExecutor(1) as threads:
         # Which instances of a template kernel are needed shows only in the host's binary.
@@ -48,7 +48,10 @@ def build_fast(compiler: Compiler, spec: Spec, arch: str) -> Extension:
 
         try:
             host_entry = compiler.cache.get(host.entry_name, make_host)
-        except (BuildTimeout, CompileError):
+        except CompileError:
+            abandoned.set()  # the error is the candidate's own, whatever nvcc would add
+            raise
+        except BuildTimeout:
             if early:
                 early.result()
             raise

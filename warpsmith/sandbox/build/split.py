@@ -125,10 +125,17 @@ def _device_methods(item: _Item, device_words: set[str]) -> Iterator[Edit]:
         index += 1
 
 
+def _namespaces_named(texts: list[str]) -> list[str]:
+    """By `using namespace x;` and `namespace y = x;`. Anywhere else, a bare `at` or `py` is a variable."""
+    return re.findall(r"namespace (?:\w+ = )?(\w+) ;", " ".join(texts))
+
+
 def _uses_host_torch(item: _Item) -> bool:
     texts = [token.text for token in item.tokens]
+    if TORCH_NAMESPACES.intersection(_namespaces_named(texts)):
+        return True
     triples = zip(texts, texts[1:], [*texts[2:], ""], strict=False)
-    return any(a in TORCH_NAMESPACES and b in ("::", ";") and c not in DEVICE_TORCH for a, b, c in triples)
+    return any(a in TORCH_NAMESPACES and b == "::" and c not in DEVICE_TORCH for a, b, c in triples)
 
 
 def split(source: str) -> Split:

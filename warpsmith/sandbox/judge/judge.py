@@ -200,7 +200,7 @@ class Judge:
             entry = setup.cache.get(name, measure, wait=False)  # we may hold the device, so must not wait for a lock
         except RuntimeError:  # no memory to spare, or no bf16: the verdict stands without a diagnosis
             return None
-        return roofline(problem.least_bytes, problem.operations, bench.rules.precision, entry)
+        return roofline(problem.least_bytes, problem.operations, bench.rules.precision, entry, problem.facts.tolerance)
 
     def _check(self, exam: Exam, effort: Effort) -> None:
         exam.check(1 if exam.problem.large else effort.passes)

@@ -96,8 +96,7 @@ class Probe:
         )
 
     def _sample(self, variation: Variation) -> Piece:
-        """The first piece of a new draw, which keeps nothing else of it alive."""
-        return next(self._reference.fresh().pieces(self._survey.drawer.draw(variation), secret_seed(), detached=True))
+        return self._reference.fresh().sample(self._survey.drawer.draw(variation), secret_seed())
 
     def _refuse_noise(self) -> None:
         """With the task's own weights, is the output only what rounding leaves of zero?"""

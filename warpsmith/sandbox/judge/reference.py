@@ -109,17 +109,25 @@ class Reference:
         with _exactly(self.dtype):
             return self._run(self.exact, inputs, seed, self.dtype)
 
-    def pieces(self, inputs: Inputs, seed: int, *, detached: bool = False) -> Iterator["Piece"]:
-        """A `detached` piece has its own copy of its rows, so that the rest of the inputs can be freed."""
+    def pieces(self, inputs: Inputs, seed: int) -> Iterator["Piece"]:
         if not self.rows:
             yield Piece(self, inputs, seed, None)
             return
         for start in range(0, len(inputs.leaves[self.batched[0]]), self.rows):
             rows = slice(start, start + self.rows)
-            parts = {at: inputs.leaves[at][rows] for at in self.batched}
-            yield Piece(
-                self, inputs.changing({at: x.clone() for at, x in parts.items()} if detached else parts), seed, rows
-            )
+            yield Piece(self, inputs.changing({at: inputs.leaves[at][rows] for at in self.batched}), seed, rows)
+
+    def sample(self, inputs: Inputs, seed: int) -> "Piece":
+        """The first piece, which keeps nothing else alive. PyTorch's own result is cut from that of the whole batch.
+
+        A library chooses its algorithm by size: cuDNN may use TF32 for the batch and not for a few rows of it.
+        """
+        if not self.rows:
+            return Piece(self, inputs, seed, None)
+        rows = slice(0, self.rows)
+        piece = Piece(self, inputs.changing({at: inputs.leaves[at][rows].clone() for at in self.batched}), seed, rows)
+        piece.default = {name: value[rows].clone() for name, value in self.default(inputs, seed).items()}
+        return piece
 
 
 class Piece:

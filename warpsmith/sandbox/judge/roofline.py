@@ -11,6 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from warpsmith.records import Precision, Roofline
+from warpsmith.sandbox.judge.compare import WIDENED
 from warpsmith.sandbox.runtime import EagerMode
 
 
@@ -66,9 +67,14 @@ def measure_ceilings(device: torch.device, threads: int, entry: Path) -> None:
     (entry / "ceilings.json").write_text(json.dumps(rates))
 
 
-def roofline(least_bytes: int, operations: Mapping[str, int], precision: Precision, entry: Path) -> Roofline:
+def roofline(
+    least_bytes: int, operations: Mapping[str, int], precision: Precision, entry: Path, tolerance: float = 1.0
+) -> Roofline:
+    """A convolution may use TF32 only where the reference does, which shows in the task's `tolerance`."""
     rates = json.loads((entry / "ceilings.json").read_text())
     allowed = {"default": "float32", "tf32": "tf32"}.get(precision, "half")
+    if tolerance < WIDENED["tf32"] / 10 and precision == "default":
+        rates["tf32"] = rates["float32"]
     seconds = sum(count / max(rates[unit], rates[allowed]) for unit, count in operations.items())
     return Roofline(
         bytes=least_bytes,
