@@ -9,6 +9,7 @@ import sys
 import pytest
 import torch
 from samples import IMPORTS, KIT, ROWS, SCALED, SQUARE, on_cpu
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from warpsmith.db.store import Store
 from warpsmith.export.exporter import Exporter, NothingToExport
@@ -109,6 +110,7 @@ class Subclass(torch.Tensor):
     ],
 )
 def test_other_inputs_go_to_the_reference(package, model, make):
+    model(draw(3, 64))
     with pytest.raises(package.NotCertified, match="shapes, strides or dtypes"):
         model(x := make())
     package.set_strict(False)
@@ -135,7 +137,10 @@ def test_gradients_training_vmap_and_other_arguments_go_to_the_reference(package
 
 
 def test_a_tracer_sees_the_op(model):
-    program = torch.export.export(model, (x := draw(3, 64),))
+    model(x := draw(3, 64))
+    assert "rows_kernel.forward" in make_fx(model)(x).code
+    assert "rows_kernel::forward" in str(torch.jit.trace(model, x).graph)
+    program = torch.export.export(model, (x,))
     assert "rows_kernel.forward" in str(program.graph)
     torch.testing.assert_close(program.module()(x), expected(model, x))
 

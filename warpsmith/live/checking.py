@@ -66,18 +66,18 @@ def counting(packages: Mapping[str, ModuleType]) -> Iterator[Counter[str]]:
         return call(*args)
 
     ops = [(name, op) for name, package in packages.items() for op in package._guard.ops]
+    guards = [package._guard for package in packages.values()]
     for name, op in ops:
         op.call = partial(count, name, op.call)
-    rooms = {package._guard: package._guard.room for package in packages.values()}
-    for guard in rooms:  # so that no call takes the shortcut past `call`
-        guard.passed, guard.room = {}, 0
+    for guard in guards:  # so that no call takes the shortcut past `call`
+        guard.forward = partial(guard.check_and_call, remember=False)
     try:
         yield counts
     finally:
         for _, op in ops:
             del op.call
-        for guard, room in rooms.items():
-            guard.room = room
+        for guard in guards:
+            del guard.forward
 
 
 def tolerance_of(packages: Mapping[str, ModuleType]) -> float:

@@ -7,11 +7,13 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from . import _task
 from ._forms import Workload, collect
 from ._matching import same_arguments, same_module
-from ._op import ALIGNMENT, NotCertified, Op
+from ._op import NotCertified, Op
+from ._recent import Recent
 
 
 def _follow(module: Any, path: list[str]) -> Any:
@@ -20,16 +22,12 @@ def _follow(module: Any, path: list[str]) -> Any:
     return module
 
 
-def _is_transformed() -> bool:
-    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-
-
-def _layouts(args: Sequence[Any]) -> tuple[Any, ...] | None:
-    """All that the guards see of some arguments, if each is a dense tensor."""
-    try:
-        return tuple([(type(x), x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % ALIGNMENT) for x in args])
-    except (AttributeError, RuntimeError):
-        return None
+def _look_up(module: Any, path: list[str]) -> Any:
+    """As `_follow` for parameters and submodules, without the microsecond of a module's `__getattr__`."""
+    for name in path:
+        found = module._parameters.get(name)
+        module = (module._modules.get(name) or getattr(module, name)) if found is None else found
+    return module
 
 
 class Guard:
@@ -49,9 +47,7 @@ class Guard:
         parameters = [part for forward in forwards for part in inspect.signature(forward).parameters.values()]
         self._defaults = {part.name: part.default for part in parameters if part.default is not part.empty}
         self._kind = "cuda" if gpu else "cpu"
-        # Calls that have passed, so that the next like them costs a few microseconds and not a dozen.
-        self.passed: dict[Any, tuple[int, torch.device]] = {}
-        self.room = 64
+        self.recent: dict[tuple[int, ...], Recent] = {}
 
     def is_certified(self, device: torch.device) -> bool:
         return device.type == self._kind and (not self.gpu or torch.cuda.get_device_properties(device).name == self.gpu)
@@ -75,27 +71,28 @@ class Guard:
             return "the module is in training mode; call eval()"
         if torch.is_autocast_enabled(self._kind):
             return "autocast is on"
-        if not tracing and _is_transformed():
+        if not tracing and (torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0):
             return "vmap, another torch.func transform or forward-mode differentiation is on"
         return ""
 
     def forward(self, module: torch.nn.Module, usable: tuple[int, ...], fallback: Any, args: Any, kwargs: Any) -> Any:
         """`usable` are the workloads that the module's settings fit."""
-        tracing = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
-        if tracing or kwargs or torch.is_grad_enabled() or torch.is_autocast_enabled(self._kind) or _is_transformed():
-            return self._check_and_call(module, usable, fallback, args, kwargs, tracing, None)
-        layouts = _layouts(args)
-        if known := self.passed.get((usable, layouts)):
-            op = self.ops[known[0]]
-            if not (op.workload.training_matters and any(part.training for part in module.modules())):
-                weights = [_follow(module, path) for path in self._paths[known[0]]]
-                if model := op.ready(weights, known[1]):
-                    return op.shaped(model(*args), args)
-        return self._check_and_call(module, usable, fallback, args, kwargs, tracing, layouts)
+        is_plain = not (
+            torch.compiler.is_compiling()
+            or kwargs
+            or torch.is_grad_enabled()
+            or torch._C._len_torch_dispatch_stack()
+            or forward_ad._current_level >= 0
+        )
+        if is_plain and (recent := self.recent.get(usable)) and (known := recent.find(args)):
+            op, paths, device = known
+            is_training = op.workload.training_matters and any(part.training for part in module.modules())
+            if not is_training and (model := op.ready([_look_up(module, path) for path in paths], device)):
+                return op.shaped(model(*args), args)
+        return self.check_and_call(module, usable, fallback, args, kwargs, is_plain)
 
-    def _check_and_call(
-        self, module: Any, usable: Any, fallback: Any, args: Any, kwargs: Any, tracing: bool, layouts: Any
-    ) -> Any:
+    def check_and_call(self, module: Any, usable: Any, fallback: Any, args: Any, kwargs: Any, remember: bool) -> Any:
+        tracing = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
         reason = "the shapes, strides or dtypes are not the certified ones"
         for at in usable:
             op, workload = self.ops[at], self.ops[at].workload
@@ -117,8 +114,8 @@ class Guard:
                 break
             if tracing:
                 return op.dispatch(leaves, weights)
-            if layouts and given is args and len(self.passed) < self.room and not any(x[-1] for x in layouts):
-                self.passed[usable, layouts] = at, device
+            if remember and given is args:
+                self.recent.setdefault(usable, Recent()).add(args, (op, self._paths[at], device))
             return op.call(given, leaves, weights, device)
         if self.strict:
             raise NotCertified(reason if usable else "the constructor's arguments are not the certified ones")

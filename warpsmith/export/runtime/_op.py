@@ -10,9 +10,8 @@ import torch
 
 from . import _task
 from ._forms import Number, Tensor, Workload, fill, pairs
+from ._recent import ALIGNMENT, Recent
 
-# The certified tensors all began at the start of an allocation, and a kernel may load this many bytes at once.
-ALIGNMENT = 32
 _NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _NAMESPACE = str(__package__).replace(".", "_")
 _library = torch.library.Library(_NAMESPACE, "FRAGMENT")
@@ -59,7 +58,7 @@ class Op:
         self, name: str, workload: Workload, reference: ModuleType, device: torch.device, *, shares_weights: bool
     ) -> None:
         self.workload, self._reference, self._shares_weights = workload, reference, shares_weights
-        self._device = device
+        self._device, self._recent = device, Recent()
         self.models: dict[tuple[Any, ...], tuple[list[Any], torch.nn.Module, Any]] = {}
         self._inputs = [form for form, _ in pairs(workload.inputs, workload.inputs)]
         self._outputs = [form for form, _ in pairs(workload.outputs, workload.outputs)]
@@ -158,7 +157,10 @@ class Op:
         return next((x.device for x in (*args, *args[-1]) if isinstance(x, torch.Tensor)), self._device)
 
     def _real(self, *args: Any) -> Any:
-        (*leaves, weights), device = args, self._device_of(args)
+        *leaves, weights = args
+        if (device := self._recent.find(leaves)) and (model := self.ready(weights, device)):
+            return model(*leaves)
+        device = self._device_of(args)
         forms = [*self._inputs, *self.workload.weights.values()]
         if len(forms) != len(leaves) + len(weights) or not all(
             isinstance(form, Number) or (form.fits(x, False) and x.device == device)
@@ -177,6 +179,9 @@ class Op:
                 value = _empty(form, value.shape, device).copy_(value)
             taken.add(value.untyped_storage().data_ptr())
             results.append(value)
+        is_flat = all(isinstance(form, Tensor) for form in self.workload.inputs)
+        if is_flat and self._returns_one and results[0] is result and not any(x.requires_grad for x in leaves):
+            self._recent.add(leaves, device)  # the kernel's own output needed no mending
         return self._packed(results)
 
     def _fake(self, *args: Any) -> Any:

@@ -103,6 +103,7 @@ class KernelTest(unittest.TestCase):
 
     def test_guards(self) -> None:
         for case in self.cases():
+            case.model(*case.inputs(0))  # a call that has passed must not let the others through
             inputs = case.inputs(0)
             if any(isinstance(x, torch.Tensor) for x in pytree.tree_leaves(inputs)):
                 for change in (lambda x: x[None], lambda x: x.to("meta")):
@@ -123,7 +124,9 @@ class KernelTest(unittest.TestCase):
     def test_torch_compile(self) -> None:
         for case in self.cases():
             torch.compiler.reset()
-            self.compare(case, torch.compile(case.model, fullgraph=True, dynamic=False), 0)
+            compiled = torch.compile(case.model, fullgraph=True, dynamic=False)
+            for seed in range(2):
+                self.compare(case, compiled, seed)
 
     @unittest.skipUnless(guard.gpu, "it needs a GPU")
     @unittest.skipIf(any(op.workload.waits_for_host for op in guard.ops), "the kernel's call waits for the GPU")

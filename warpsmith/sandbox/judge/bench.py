@@ -1,6 +1,7 @@
 """Workers for one problem, and timing them in turn."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -106,7 +107,8 @@ class Bench:
                     raise
                 exams.pop(name).session.close()
                 verb = "fails the check" if failure.status is Status.INCORRECT else "failed"
-                self.dropped[name] = f"{verb}: {shorten(failure.message.replace('the candidate', 'it'), 400)}"
+                cause = re.sub(r"(?m)^line \d+, in .*\n", "", failure.message).replace("the candidate", "it")
+                self.dropped[name] = f"{verb}: {shorten(cause, 400)}"
 
     def baseline_names(self) -> list[str]:
         """Graphs exist only on a GPU, and gain nothing where copying the inputs takes milliseconds."""
