@@ -62,9 +62,18 @@ def jittered(verdict: Verdict) -> Verdict:
     return verdict.model_copy(update={"timing": verdict.timing.model_copy(update={"latency": clock, "device": clock})})
 
 
+def long_run(store: Store, task: Task, repeater: Repeater) -> None:
+    plan = Plan(RULES, Budget(TURNS), strategy=Beam(patience=0))
+    tracemalloc.start()
+    Loop(store.start_run(task, "", {}), plan, repeater, repeater, store, repeater).run()
+    tracemalloc.stop()
+    print("held by the controller:", *(f"{size >> 10:,} KiB at turn {turn};" for turn, size in repeater.memory.items()))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--db")
+    parser.add_argument("--queries-only", action="store_true")
     args = parser.parse_args()
     print(machine())
     task, kernel = example("permute_columns")
@@ -74,22 +83,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         store = Store(args.db or str(Path(folder, "benchmark.db")))
-        repeater = Repeater(kernel, report, verdict)
-        tracemalloc.start()
-        Loop(
-            store.start_run(task, "", {}),
-            Plan(RULES, Budget(TURNS), strategy=Beam(patience=0)),
-            repeater,
-            repeater,
-            store,
-            repeater,
-        ).run()
-        tracemalloc.stop()
-        print(
-            "held by the controller:",
-            *(f"{size >> 10:,} KiB at turn {turn};" for turn, size in repeater.memory.items()),
-        )
-
+        if not args.queries_only:
+            long_run(store, task, Repeater(kernel, report, verdict))
         tasks = [Task(name=f"task{number}", source=f"# {number}") for number in range(TASKS)]
         for batch in range(ATTEMPTS // 100):
             drafts = [Draft(origin="", reply=Reply(text=kernel), verdict=jittered(verdict)) for _ in range(100)]
