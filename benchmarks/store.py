@@ -3,8 +3,9 @@
 import argparse
 import gc
 import random
+import re
+import sys
 import tempfile
-import tracemalloc
 from collections import deque
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from warpsmith.sandbox.local import LocalBackend
 from warpsmith.sandbox.options import Options
 from warpsmith.sandbox.pipeline import Pipeline
 
-ATTEMPTS, TASKS, TURNS = 100_000, 10, 1200
+ATTEMPTS, TASKS, TURNS = 100_000, 10, 2400
 RULES = Rules(language="cpp", baselines=("eager",), allow_torch_only=True)
 
 
@@ -32,12 +33,12 @@ class Repeater:
 
     def __init__(self, source: str, report: TaskReport, verdict: Verdict) -> None:
         self._source, self._report, self._verdict = source, report, verdict
-        self.memory: dict[int, int] = {}
 
     def ask(self, question: Question) -> Reply:
-        if question.number + 1 in (TURNS // 2, TURNS):
+        if (turn := question.number + 1) % (TURNS // 4) == 0:
             gc.collect()
-            self.memory[question.number + 1] = tracemalloc.get_traced_memory()[0]
+            resident = re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+            print(f"turn {turn}: {int(resident) / 1024:.1f} MiB resident, {sys.getallocatedblocks():,} objects")
         return Reply(text=f"```python\n{self._source}# {question.number}\n```", reasoning="x" * 20_000)
 
     def describe(self, task: Task, rules: Rules, *, with_baselines: bool = True) -> TaskReport:
@@ -64,10 +65,7 @@ def jittered(verdict: Verdict) -> Verdict:
 
 def long_run(store: Store, task: Task, repeater: Repeater) -> None:
     plan = Plan(RULES, Budget(TURNS), strategy=Beam(patience=0))
-    tracemalloc.start()
     Loop(store.start_run(task, "", {}), plan, repeater, repeater, store, repeater).run()
-    tracemalloc.stop()
-    print("held by the controller:", *(f"{size >> 10:,} KiB at turn {turn};" for turn, size in repeater.memory.items()))
 
 
 def main() -> None:

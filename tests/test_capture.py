@@ -1,4 +1,5 @@
 import collections
+import enum
 import functools
 import math
 import threading
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers
 from torch import nn
 
 from warpsmith.errors import SetupError
@@ -59,6 +61,19 @@ def loaded(target, *examples):
     return captured, scope
 
 
+class Mode(enum.Enum):
+    PLAIN, GATED = range(2)
+
+
+def gate(gate, mode=Mode.GATED):
+    return gate.sigmoid() if mode is Mode.GATED else gate
+
+
+def bert_layer():
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    return transformers.BertModel(transformers.BertConfig(**sizes)).encoder.layer[0]
+
+
 def scaled_by(factor):
     return lambda x, y: (x @ y) * factor
 
@@ -68,6 +83,9 @@ def scaled_by(factor):
     [
         (nn.Sequential(nn.Conv2d(3, 4, 3), nn.GELU("tanh"), nn.Flatten()).double(), torch.randn(2, 3, 8, 8).double()),
         (nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), torch.randn(2, 4, 8)),
+        (nn.LSTM(4, 4, batch_first=True), torch.randn(2, 3, 4)),
+        (bert_layer(), torch.randn(2, 5, 8)),
+        (gate, torch.randn(4)),
         (nn.LayerNorm(8), torch.randn(2, 8)),
         (nn.Conv2d(4, 4, 3).to(memory_format=torch.channels_last), torch.randn(2, 4, 8, 8)),
         (scaled_by(0.5), (torch.randn(4, 4), torch.randn(4, 4).t())),
@@ -149,6 +167,7 @@ OUTSIDE, LOCK, HUGE = nn.Linear(4, 4), threading.Lock(), torch.randn(1 << 20)
     ("target", "example", "reason"),
     [
         (hooked(), torch.randn(4), "0 has a hook"),
+        (nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)), torch.randn(4), "is parametrized"),
         (lambda x: OUTSIDE(x), torch.randn(4), "OUTSIDE, a module from outside"),
         (lambda x: x * LOCK.locked(), torch.randn(4), "LOCK, a lock"),
         (lambda x: x * HUGE[:4], torch.randn(4), "HUGE .* too large"),

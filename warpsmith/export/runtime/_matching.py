@@ -1,5 +1,6 @@
 """Whether a module was set up as the certified one was."""
 
+import enum
 import functools
 import inspect
 from collections.abc import Mapping, Sequence
@@ -20,6 +21,8 @@ def same(certified: Any, given: Any) -> bool:
         if not isinstance(given, torch.Tensor) or given.is_meta:
             return False
         return certified.dtype == given.dtype and torch.equal(certified.cpu(), given.cpu())
+    if isinstance(certified, enum.Enum):
+        return isinstance(given, enum.Enum) and (certified.name, certified.value) == (given.name, given.value)
     if isinstance(certified, SimpleNamespace):
         return all(same(value, getattr(given, name, _MISSING)) for name, value in vars(certified).items())
     if isinstance(certified, functools.partial) and isinstance(given, functools.partial):

@@ -24,9 +24,11 @@ def constructor_arguments(module: torch.nn.Module) -> dict[str, Any] | None:
     """Those that differ from their defaults, or None if no call was found that makes the same module."""
     kind, arguments = type(module), {}
     dtypes = {x.dtype for x in module.state_dict().values() if x.is_floating_point()}
-    for name, part in inspect.signature(kind).parameters.items():
+    is_recurrent = isinstance(module, torch.nn.RNNBase)  # their own constructors take only *args and **kwargs
+    parameters = list(inspect.signature(torch.nn.RNNBase if is_recurrent else kind).parameters.items())
+    for name, part in parameters[is_recurrent:]:
         value = getattr(module, name, part.default)
-        if name == "bias" and hasattr(module, name):
+        if name == "bias" and hasattr(module, name) and not is_recurrent:
             value = value is not None
         elif name == "dtype" and dtypes - {torch.float32}:
             value = next(iter(dtypes))
@@ -37,4 +39,5 @@ def constructor_arguments(module: torch.nn.Module) -> dict[str, Any] | None:
             made = kind(**arguments)
     except (TypeError, ValueError, RuntimeError, AssertionError):
         return None
-    return arguments if not module._modules and _form(made, settings(made)) == _form(module, settings(made)) else None
+    names = [name for name in settings(made) if not name.startswith("_flat_weight")]
+    return arguments if not module._modules and _form(made, names) == _form(module, names) else None

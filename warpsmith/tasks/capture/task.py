@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.utils import parametrize
 from torch.utils import _pytree as pytree
 
 from warpsmith.errors import SetupError
@@ -48,6 +49,8 @@ def _name_of(target: Target) -> str:
 def _refuse_hooks(module: nn.Module) -> None:
     """The module's own run around its forward, kernel or not."""
     for name, part in module.named_modules():
+        if parametrize.is_parametrized(part):
+            raise SetupError(f"{name or 'it'} is parametrized; fold that in with remove_parametrizations first")
         if "forward" in vars(part) or (name and (part._forward_hooks or part._forward_pre_hooks)):
             raise SetupError(f"{name or 'it'} has a hook or a patched forward, which a kernel would pass over")
 
@@ -93,8 +96,9 @@ def _model(writer: Writer, target: Target, names: Sequence[str], positional: int
     head = f"def forward({', '.join(['self', *_with_defaults(writer, target, names)])}):"
     if not isinstance(target, nn.Module):
         return f"class Model(nn.Module):\n    {head}\n        return {writer.expression(target, 'it')}({passed})"
-    lines = ["def __init__(self):", "    nn.Module.__init__(self)"]
-    for name, text in writer.attributes(target, "self").items():
+    construction = writer.constructed("super().__init__", target)
+    lines = ["def __init__(self):", f"    {construction or 'nn.Module.__init__(self)'}"]
+    for name, text in () if construction else writer.attributes(target, "self").items():
         lines.append(f"    self.{name} = {text}" if is_name(name) else f"    setattr(self, {name!a}, {text})")
     if weights := writer.tensors.weights(target.state_dict()):
         lines += ["    self.load_state_dict({", *(f"        {k!a}: {text}," for k, text in weights.items()), "    })"]
@@ -111,7 +115,7 @@ def _write(target: Target, calls: Sequence[Call], needed: Collection[str]) -> tu
         raise SetupError("the examples must all give the same arguments")
     words: set[str] = set()
     while True:
-        writer = Writer(target, words, needed)
+        writer = Writer(target, words, needed, arguments)
         known = set(writer.words)
         inputs = _inputs(writer, [given for given, _ in bound])
         model = _model(writer, target, [*arguments], positional)

@@ -40,8 +40,9 @@ class Writer:
     What belongs to an installed package is left out unless its description is among the `needed`.
     """
 
-    def __init__(self, root: Any, words: Collection[str], needed: Collection[str]) -> None:
+    def __init__(self, root: Any, words: Collection[str], needed: Collection[str], arguments: Collection[str]) -> None:
         self.words, self._needed = {*words, *_CALLED_BY_SYNTAX}, needed
+        self._imports_code = bool(needed)  # which may read settings that no copied code names
         self._own = {id(module) for module in root.modules()} if isinstance(root, nn.Module) else set()
         self.imports = {"torch": "import torch", "nn": "from torch import nn"}
         self.definitions: list[str] = []
@@ -49,7 +50,7 @@ class Writer:
         self.tensors = Tensors(self.helper)
         self._names: dict[int, str] = {id(torch): "torch", id(nn): "nn"}
         self._constants: dict[tuple[str, str], str] = {}
-        self._taken, self._open = set(_RESERVED), set[int]()
+        self._taken, self._open = {*_RESERVED, *arguments}, set[int]()
 
     def helper(self, name: str) -> str:
         self.helpers[name] = inspect.getsource(getattr(helpers, name))
@@ -172,7 +173,11 @@ class Writer:
             else:
                 found[name] = "None" if buffer is None else f"nn.Buffer({empty(buffer)})"
         reads_any = any(is_given(base.__module__) and base is not nn.Module for base in type(module).__mro__[:-1])
-        plain = {name: x for name, x in stock_modules.settings(module).items() if reads_any or name in self.words}
+        plain = {
+            name: value
+            for name, value in stock_modules.settings(module).items()
+            if reads_any or name in self.words or (self._imports_code and isinstance(value, int | float | str))
+        }
         return found | {name: self.expression(x, f"{path}.{name}") for name, x in (module._modules | plain).items()}
 
     def _module(self, module: nn.Module, path: str) -> str:
@@ -181,10 +186,14 @@ class Writer:
             listed = ", ".join(self.expression(child, f"{path}.{name}") for name, child in module._modules.items())
             if list(module._modules) == [*map(str, range(len(module._modules)))]:
                 return f"{kind}({listed})" if type(module) is nn.Sequential else f"{kind}([{listed}])"
+        return self.constructed(kind, module) or _call(self.helper("restored"), self.attributes(module, path), kind)
+
+    def constructed(self, constructor: str, module: nn.Module) -> str | None:
+        """The call that makes one of torch's own modules."""
         arguments = stock_modules.constructor_arguments(module) if is_given(type(module).__module__) else None
-        if arguments is not None:
-            return _call(kind, {name: self.expression(value, path) for name, value in arguments.items()})
-        return _call(self.helper("restored"), self.attributes(module, path), kind)
+        if arguments is None:
+            return None
+        return _call(constructor, {name: self.expression(value, name) for name, value in arguments.items()})
 
     def _object(self, value: Any, path: str) -> str:
         """A config, a module of the user's or a helper object, with the attributes that are read."""
@@ -199,6 +208,14 @@ class Writer:
         values = {name: x for name in names if not isinstance(x := getattr(value, name, None), MethodType)}
         found = {name: self.expression(x, f"{path}.{name}") for name, x in values.items()}
         return _call(self._dotted("types.SimpleNamespace"), found)
+
+    def _enum(self, kind: Any) -> str:
+        if id(kind) not in self._names:
+            members = self.expression({name: x.value for name, x in kind.__members__.items()}, kind.__name__)
+            mixed = next((f", type={base.__name__}" for base in (int, str) if issubclass(kind, base)), "")
+            name = self._names[id(kind)] = self._claim(kind.__name__)
+            self.definitions.append(f"{name} = {self._dotted('enum.Enum')}({kind.__name__!a}, {members}{mixed})")
+        return self._names[id(kind)]
 
     def literal(self, value: Any, inner: Any) -> str | None:
         """Constants and plain containers. `inner` writes an item, given it and its key."""
@@ -246,8 +263,10 @@ class Writer:
             arguments = [self.expression(part, path) for part in (value.func, *value.args)]
             keywords = {name: self.expression(part, path) for name, part in value.keywords.items()}
             return _call(self._dotted("functools.partial"), keywords, *arguments)
-        if isinstance(value, enum.Enum) and (dotted := _importable_as(type(value))):
-            return f"{self._dotted(dotted)}.{value.name}"
+        if isinstance(value, enum.Enum):
+            return f"{self.expression(type(value), path)}.{value.name}"
+        if isinstance(value, enum.EnumType):
+            return self._enum(value)
         if isinstance(value, ModuleType | FunctionType | type) and is_installed(home):
             if (what := f"{home}.{value.__name__}") not in self._needed and not is_given(home):
                 return self._missing(what)
@@ -261,7 +280,7 @@ class Writer:
             return name
         if isinstance(value, type) and issubclass(value, nn.Module | torch.autograd.Function):
             return self.kind(value)
-        if hasattr(value, "__dict__") and not isinstance(value, type | MethodType | enum.Enum):
+        if hasattr(value, "__dict__") and not isinstance(value, type | MethodType):
             return self._object(value, path)
         return self._missing(f"{path}, a {type(value).__name__}")
 
