@@ -19,7 +19,7 @@ from warpsmith.summary import Summary, summarize
 from warpsmith.text import digest
 
 _PROMPT = TypeAdapter(tuple[Message, ...])
-_PAGE = 2000
+_PAGE = 500
 _MAX_ID = 2**31 - 1
 
 
