@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -82,7 +83,9 @@ def test_the_truth_is_taken_in_pieces_only_if_rows_do_not_mix(monkeypatch, forwa
     model = torch.nn.Module()
     model.forward = forward
     inputs = Inputs(*torch.utils._pytree.tree_flatten([torch.rand(512, 512)]))
-    chosen = precision.choose(Reference(model, model, torch.device("cpu")), inputs, 1 << 20, False, 1 << 30)
+    reference = Reference(model, model, torch.device("cpu"))
+    survey = SimpleNamespace(reference=reference, output_bytes=1 << 20, is_random=False, reads_bits=False)
+    chosen = precision.choose(survey, inputs, 1 << 30)
     assert (bool(chosen.rows), chosen.dtype) == (in_pieces, torch.float64)
 
 

@@ -177,19 +177,22 @@ def get_inputs():
 )
 FOLDING = f"""{KIT}
 run = kernel("float* x, float* gain, float* out", "out[i] = x[i] * gain[i % 64] + 1;")
+torch.backends.cuda.matmul.allow_tf32 = True
 
 class ModelNew(Model):
     folded = False
 
     def forward(self, batch, times):
+        assert torch.backends.cuda.matmul.allow_tf32 and (torch.backends.cudnn.benchmark or not self.folded)
         if not self.folded:
+            torch.backends.cudnn.benchmark = True
             self.folded = self.weight.exp_() is not None
         run(batch["x"].numel(), batch["x"], self.weight, batch["x"])
         return batch["x"], {{"more": (batch["x"].t() * times).contiguous()}}
 """
 
 
-def test_a_kernel_that_writes_to_its_inputs_and_weights_is_packaged(sandbox, rules, tmp_path):
+def test_a_kernel_that_writes_to_its_inputs_its_weights_and_torchs_settings_is_packaged(sandbox, rules, tmp_path):
     package = export(sandbox, rules, tmp_path, AWKWARD, FOLDING, "awkward_kernel")
     package.set_strict()
     model, x = package.ModelNew().to(DEVICE).requires_grad_(False), draw(3, 64)  # training mode is the same here
@@ -197,6 +200,10 @@ def test_a_kernel_that_writes_to_its_inputs_and_weights_is_packaged(sandbox, rul
     same, rest = model({"x": x}, 7)
     assert same is x and torch.equal(model.weight, weight)
     torch.testing.assert_close((x, rest), (wanted, {"more": wanted.t() * 7}))
+    for _ in range(2):
+        assert torch.get_float32_matmul_precision() == "highest"
+        assert not (torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.benchmark)
+        model({"x": x}, 7)
 
 
 def test_a_task_with_state_is_refused_with_the_reason(sandbox, rules, tmp_path):

@@ -294,6 +294,7 @@ class Signature(Record):
     is_random: bool = False
     construct_on_device: bool = False
     least_scale: float = 0.0
+    stray_share: float = 0.0
 
 
 class TaskReport(Record):

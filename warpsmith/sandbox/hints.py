@@ -34,6 +34,11 @@ _HINTS = (
     (r"C\+\+\d\d|in namespace .std.", r"-std=c\+\+1[147]", "leave out -std; torch sets the standard that it needs."),
     (r"wgmma|setmaxnreg", "", "these instructions need -gencode=arch=compute_90a,code=sm_90a."),
     (r"NameError: name '\w+' is not defined", "", "the file must import or define every name that it uses."),
+    (
+        r"On call [2-4], with inputs from get_inputs",
+        "",
+        "it was right on the first call; look for a pointer, a result or a sum that is kept from call to call.",
+    ),
     (r"with inputs with random signs", "", "it is right on the task's own inputs; look for an assumption of sign."),
     (
         r"with inputs (scaled|with a few large).* NaN or infinite",

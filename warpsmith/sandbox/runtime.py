@@ -1,6 +1,7 @@
 """The native runtime as Python sees it, and the tensors that lie in memory shared through it."""
 
 import importlib.util
+import mmap
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -94,9 +95,9 @@ class Slot:
     stride: tuple[int, ...]
 
 
-def lay_out(values: Sequence[Any]) -> list[Any]:
-    """Give each tensor a slot, one after another. Other values stay as they are."""
-    laid, offset = [], 0
+def lay_out(values: Sequence[Any], offset: int = 0) -> list[Any]:
+    """Give each tensor a slot, one after another from `offset`. Other values stay as they are."""
+    laid = []
     for value in values:
         if isinstance(value, torch.Tensor):
             laid.append(Slot(offset, value.dtype, tuple(value.shape), value.stride()))
@@ -125,9 +126,14 @@ class Arena:
     def views(self, laid: Sequence[Any]) -> list[Any]:
         return [self.view(value) if isinstance(value, Slot) else value for value in laid]
 
-    def write(self, values: Sequence[Any]) -> list[Any]:
+    def touch(self) -> None:
+        """Take the host's page faults now, and not in a call that is timed."""
+        if not self._on_gpu:
+            self._runtime.bytes_at(self._address, self.size, False)[:: mmap.PAGESIZE].max()
+
+    def write(self, values: Sequence[Any], offset: int = 0) -> list[Any]:
         """Copy tensors to the slots that `lay_out` gives them, and return them as they lie there."""
-        views = self.views(lay_out(values))
+        views = self.views(lay_out(values, offset))
         for view, value in zip(views, values, strict=True):
             if isinstance(value, torch.Tensor):
                 flat(view).copy_(flat(value))

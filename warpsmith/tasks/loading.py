@@ -100,7 +100,13 @@ def draw_inputs(module: types.ModuleType, device: torch.device) -> list[Any]:
     args = made_on(device, _makers(module)["get_inputs"])
     if not isinstance(args, list | tuple):
         raise TypeError(f"get_inputs() must return a list of arguments, not a {type(args).__name__}")
-    return list(pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().to(device), list(args)))
+
+    def moved(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+            raise TypeError("get_inputs() returns a sparse, nested or quantised tensor; pass its parts as dense ones")
+        return tensor.detach().to(device)
+
+    return list(pytree.tree_map_only(torch.Tensor, moved, list(args)))
 
 
 def explain(error: BaseException, path: Path) -> str:

@@ -1,4 +1,4 @@
-"""The inputs lie at the same address in every call."""
+"""New inputs often lie where old ones did."""
 
 STATUS = "incorrect"
 

@@ -98,7 +98,8 @@ def fill(form: Any, leaves: list[Any], inputs: Sequence[Any]) -> Any:
 class Workload:
     """One certified call. `options` are the arguments for the task's `get_inputs` and `get_init_inputs`.
 
-    `tolerance` and `least_scale` are for the tests, and so is `waits_for_host`, which rules a CUDA graph out.
+    The last four are for the tests. `stray_share` of an integer output may differ from PyTorch's, as an argmax
+    between two nearly equal sums does; `waits_for_host` rules a CUDA graph out.
     """
 
     name: str
@@ -112,4 +113,5 @@ class Workload:
     construct_on_device: bool
     tolerance: float
     least_scale: float
+    stray_share: float
     waits_for_host: bool

@@ -3,12 +3,13 @@
 import contextlib
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from . import _task
+from . import _settings, _task
 from ._forms import Number, Tensor, Workload, fill, pairs
 from ._recent import ALIGNMENT, Recent
 
@@ -80,7 +81,7 @@ class Op:
         self.overload = getattr(getattr(torch.ops, _NAMESPACE), name).default
 
     def _construct(self, weights: Sequence[torch.Tensor], device: torch.device) -> torch.nn.Module:
-        with torch.inference_mode(False), torch.no_grad():
+        with torch.inference_mode(False), torch.no_grad(), _settings.noticing():
             kind = _task.load("kernel").ModelNew
             args = _task.moved(_task.arguments(self._reference, "get_init_inputs", self.workload.options), device)
             with _task.seeded(), device if self.workload.construct_on_device else contextlib.nullcontext():
@@ -108,15 +109,19 @@ class Op:
         return None
 
     def _model(self, weights: Sequence[torch.Tensor], device: torch.device) -> Any:
-        if not (ready := self.ready(weights, device)):
-            key, model = (device, *map(id, weights)), self._construct(weights, device)
-            for weight in () if key in self.models else weights:
-                weakref.finalize(weight, self.models.pop, key, None)
-            is_plain = type(model).__call__ is torch.nn.Module.__call__ and not (
-                model._forward_hooks or model._forward_pre_hooks
-            )
-            self.models[key] = _stamp(weights), model, (ready := model.forward if is_plain else model.__call__)
-        return ready
+        return self.ready(weights, device) or partial(self._first_call, weights, device)
+
+    def _first_call(self, weights: Sequence[torch.Tensor], device: torch.device, *args: Any) -> Any:
+        key, model = (device, *map(id, weights)), self._construct(weights, device)
+        with _settings.noticing():
+            result = model(*args)
+        for weight in () if key in self.models else weights:
+            weakref.finalize(weight, self.models.pop, key, None)
+        is_plain = type(model).__call__ is torch.nn.Module.__call__ and not (
+            model._forward_hooks or model._forward_pre_hooks
+        )
+        self.models[key] = _stamp(weights), model, _settings.scoped(model.forward if is_plain else model.__call__)
+        return result
 
     def shaped(self, result: Any, leaves: Sequence[Any]) -> Any:
         """In the reference's kinds of container."""

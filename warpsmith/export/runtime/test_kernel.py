@@ -18,7 +18,7 @@ from ._op import NotCertified, Op
 package = importlib.import_module(str(__package__))
 guard: Guard = package._guard
 DEVICE = guard.device
-# An argmax between two nearly equal sums may fall either way.
+# A value at a threshold may fall either way.
 STRAY_SHARE = 1e-3
 
 
@@ -83,7 +83,9 @@ class KernelTest(unittest.TestCase):
                 results.append(pytree.tree_leaves((call(*inputs), inputs)))
         for value, expected in zip(*results, strict=True):
             if isinstance(expected, (torch.Tensor, float)):
-                self.assertLessEqual(wrong_share(value, expected, case.op), STRAY_SHARE, "share of wrong elements")
+                is_float = torch.as_tensor(expected).is_floating_point()
+                most = STRAY_SHARE if is_float else case.op.workload.stray_share
+                self.assertLessEqual(wrong_share(value, expected, case.op), most, "share of wrong elements")
             else:
                 self.assertEqual(value, expected)
 

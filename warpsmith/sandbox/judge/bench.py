@@ -11,7 +11,7 @@ import torch
 from warpsmith.records import Baseline, Rules, Status, Timing
 from warpsmith.sandbox.build.spec import Built
 from warpsmith.sandbox.cores import pinned
-from warpsmith.sandbox.judge.exam import Budget, Exam
+from warpsmith.sandbox.judge.exam import OFFSETS, Budget, Exam
 from warpsmith.sandbox.judge.forkserver import ForkServer
 from warpsmith.sandbox.judge.problem import Problem
 from warpsmith.sandbox.judge.requests import Setup
@@ -65,7 +65,7 @@ class Bench:
             torch.cuda.empty_cache()
         inputs, outputs = (
             cleanup.enter_context(contextlib.closing(Arena(machine.runtime, size, problem.device)))
-            for size in (problem.input_bytes, problem.output_bytes)
+            for size in (problem.input_bytes + OFFSETS[-1], problem.output_bytes)
         )
         self._arenas = inputs, outputs
         self.dropped: dict[str, str] = {}
@@ -130,12 +130,22 @@ class Bench:
         cores, processors = self.machine.setup.timing_cores, {}
         if cores:
             processors = {exam.session.pid: cores[1] for exam in exams.values()} | {0: cores[0]}
+
+        def in_turn(sample: Callable[[Exam, Budget], None], budget: Budget) -> None:
+            def step(exam: Exam) -> None:
+                sample(exam, budget)
+                exam.session.pause()
+
+            self._each(exams, step)
+
+        for exam in exams.values():  # or a thread of the candidate's could slow whoever else is being timed
+            exam.session.pause()
         with self.machine.turns.alone(), pinned(processors):
             # Where a call takes milliseconds, the host's share is too small to be worth pausing compilers for.
             with contextlib.nullcontext() if self.problem.large else quiet(self.machine.setup.cache.running):
                 for _ in range(effort.rounds):
-                    self._each(exams, lambda exam: exam.sample_latency(effort.latency))
-            self._each(exams, lambda exam: exam.sample_profile(effort.profile))
+                    in_turn(Exam.sample_latency, effort.latency)
+            in_turn(Exam.sample_profile, effort.profile)
         return {name: exam.timing("" if name else source) for name, exam in exams.items()}
 
     def baselines(self, names: Sequence[str], timings: Mapping[str, Timing]) -> tuple[Baseline, ...]:

@@ -5,7 +5,7 @@ An element's error is |value - truth| / (scale + |truth|), where the scale is th
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -113,7 +113,7 @@ def _errors(value: torch.Tensor, truth: torch.Tensor, scale: float) -> torch.Ten
     return (truth - (value if value.itemsize > 1 else _wide(value))).abs().div_(truth.abs().add_(scale))
 
 
-def _distance(value: torch.Tensor, truth: torch.Tensor, scale: float) -> torch.Tensor:
+def distance(value: torch.Tensor, truth: torch.Tensor, scale: float) -> torch.Tensor:
     """Like `_errors`, but zero where NaNs or infinities agree, and infinite where they or two integers differ."""
     if not (value.is_floating_point() or value.is_complex()):
         raw = value.view(torch.uint8) if value.dtype == torch.bool else value
@@ -134,9 +134,9 @@ def calibrate(reference: torch.Tensor, truth: torch.Tensor, prior: Calibration |
         return Calibration()
     scale, error, unstable = _scale(truth, reference.dtype, prior or Calibration()), 0.0, 0
     for index in chunks(truth):
-        distance = _distance(reference[index], truth[index], scale)
-        off = distance > UNSTABLE
-        error, unstable = max(error, distance.masked_fill_(off, 0).max().item()), unstable + int(off.sum())
+        errors = distance(reference[index], truth[index], scale)
+        off = errors > UNSTABLE
+        error, unstable = max(error, errors.masked_fill_(off, 0).max().item()), unstable + int(off.sum())
     return Calibration(scale, error, unstable / truth.numel())
 
 
@@ -145,7 +145,7 @@ def is_far_off(value: torch.Tensor, truth: torch.Tensor, floor: float, prior: Ca
     if truth.numel() == 0:
         return False
     at = next(chunks(truth))
-    off = _distance(value[at], truth[at], _scale(truth, value.dtype, prior)) > max(floor, MULTIPLE * prior.error)
+    off = distance(value[at], truth[at], _scale(truth, value.dtype, prior)) > max(floor, MULTIPLE * prior.error)
     return int(off.sum()) > 4 * UNSTABLE_SHARE * truth.numel()
 
 
@@ -155,18 +155,17 @@ def compare(
     floor: float,
     prior: Calibration,
     reference: Callable[[], torch.Tensor],
-    neighbours: Callable[[float], Iterable[torch.Tensor]] = lambda step: (),
+    settle: Callable[[torch.Tensor, float, float], None] = lambda wrong, scale, tolerance: None,
 ) -> Comparison:
     """Compare every element. The two functions are called only if the cheap test fails.
 
-    `reference` gives PyTorch's own result. `neighbours` gives the truth for inputs moved by a relative step: where it
-    jumps, as an argmax does between two nearly equal sums, either side of the jump is right.
+    `reference` gives PyTorch's own result. `settle` has the last word on the mask of wrong elements.
     """
     tolerance = floor and max(floor, MULTIPLE * prior.error)
     if truth.numel() == 0:
         return Comparison(0.0, tolerance)
     scale = _scale(truth, value.dtype, prior)
-    measure = _errors if floor else _distance
+    measure = _errors if floor else distance
     error = torch.stack([measure(value[at], truth[at], scale).max() for at in chunks(truth)]).max().item()
     if error <= tolerance:
         return Comparison(error, tolerance)
@@ -177,18 +176,11 @@ def compare(
     tolerance = floor and max(tolerance, MULTIPLE * calibrate(own, truth, prior).error)
     wrong, error = torch.empty_like(truth, dtype=torch.bool), 0.0
     for at in chunks(truth):
-        distance = _distance(value[at], truth[at], scale)
-        wrong[at] = (distance > tolerance) & (_distance(value[at], own[at], scale) > floor)
-        error = max(error, distance.masked_fill_(distance > tolerance, 0).max().item())
-    count = sum(int(wrong[at].sum()) for at in chunks(truth))
-    if 0 < count <= max(1, UNSTABLE_SHARE * truth.numel()):
-        left = torch.ones(count, dtype=torch.bool, device=truth.device)
-        for neighbour in neighbours(max(floor or FLOORS[torch.float32], tolerance) / 8):
-            if neighbour.shape == truth.shape:
-                left &= _distance(value[wrong], neighbour[wrong], scale) > tolerance
-        wrong[wrong.clone()] = left
-        count = int(left.sum())
-    return Comparison(error, tolerance, _locate(value, truth, wrong, scale) if count else None)
+        errors = distance(value[at], truth[at], scale)
+        wrong[at] = (errors > tolerance) & (distance(value[at], own[at], scale) > floor)
+        error = max(error, errors.masked_fill_(errors > tolerance, 0).max().item())
+    settle(wrong, scale, tolerance)
+    return Comparison(error, tolerance, _locate(value, truth, wrong, scale) if wrong.any() else None)
 
 
 def _locate(value: torch.Tensor, truth: torch.Tensor, wrong: torch.Tensor, scale: float) -> Mismatch:
@@ -202,10 +194,10 @@ def _locate(value: torch.Tensor, truth: torch.Tensor, wrong: torch.Tensor, scale
             continue
         origin = [part.start for part in at if isinstance(part, slice)]
         places += places.new_tensor(origin + [0] * (truth.dim() - len(origin)))
-        distance = _distance(value[at][mask], truth[at][mask], scale)
+        errors = distance(value[at][mask], truth[at][mask], scale)
         count, not_finite = count + len(places), not_finite + int((~_wide(value[at][mask]).isfinite()).sum())
         corners += [places.min(0).values.tolist(), places.max(0).values.tolist()]
-        worst = max(worst, (distance.max().item(), tuple(places[distance.argmax()].tolist())), key=lambda pair: pair[0])
+        worst = max(worst, (errors.max().item(), tuple(places[errors.argmax()].tolist())), key=lambda pair: pair[0])
     axes, place = list(zip(*corners, strict=True)), worst[1]
     low, high = tuple(map(min, axes)), tuple(map(max, axes))
     return Mismatch(count, not_finite, low, high, place, worst[0], value[place].item(), truth[place].item())

@@ -1,5 +1,6 @@
 """Calls of one worker's model. There is one kind: every call, timed or not, gets new inputs and is checked."""
 
+import contextlib
 import itertools
 import os
 import random
@@ -18,7 +19,7 @@ from warpsmith.sandbox.judge import measure
 from warpsmith.sandbox.judge.mailbox import Report
 from warpsmith.sandbox.judge.outputs import describe_mismatch, match_form, read_outputs
 from warpsmith.sandbox.judge.problem import Problem, Trial, compare_piece, draw
-from warpsmith.sandbox.judge.reference import Inputs
+from warpsmith.sandbox.judge.reference import BREAKS, Inputs
 from warpsmith.sandbox.judge.session import Failed, Session
 from warpsmith.sandbox.judge.variations import secret_seed
 from warpsmith.sandbox.runtime import Arena, fingerprint, flat, lay_out
@@ -28,6 +29,7 @@ from warpsmith.sandbox.worker.commands import Call, Disable, PeakMemory
 POISONS = (0xFF, 0x7F)
 # An ordinary number in every float type: a NaN would change `result + 0 * garbage`, and so seem to matter.
 FINITE_GARBAGE = 0x3F
+OFFSETS = range(0, 1 << 20, 4096)
 _MAY_SPIN = len(os.sched_getaffinity(0)) > 1
 
 
@@ -38,6 +40,19 @@ class Budget:
     least: int
     most: int
     seconds: float
+
+
+def _offsets() -> Iterator[int]:
+    """Where each call's inputs start. They move, which shows a kept pointer, and come back, which shows a cache."""
+    secret = random.SystemRandom()
+    first, offset = secret.sample(OFFSETS, 2)
+    yield from (first, offset, offset, offset, first)
+    while True:
+        yield (offset := offset if secret.random() < 0.25 else secret.choice(OFFSETS))
+
+
+class Unsound(Exception):
+    """The reference itself broke on one draw of this variation, though not while it was probed."""
 
 
 class Exam:
@@ -57,6 +72,8 @@ class Exam:
         self._profiled: list[Report] = []
         self._peak_bytes: int | None = None
         self._timed = self._telling_trials()
+        self._offsets = _offsets()
+        self._held: set[int] = set()
 
     def _telling_trials(self) -> Iterator[Trial]:
         trials = [trial for trial in self.problem.trials if trial.telling]
@@ -81,17 +98,21 @@ class Exam:
         scrub: int = 0,
         stream: Literal["default", "side"] | None = None,
     ) -> Report:
-        """One call, or Failed."""
+        """One call, or Failed. With `hold`, the worker keeps its outputs for good."""
         began, problem, session = time.perf_counter(), self.problem, self.session
-        drawn = draw(problem.module, problem.device)
-        session.send(Call(lay_out(drawn.leaves), drawn.structure, scrub, stream))
+        original, offset = draw(problem.module, problem.device), next(self._offsets)
+        slots = lay_out(original.leaves, offset)
+        session.send(Call(slots, original.structure, scrub, stream))
         session.wait_turn()
 
-        shared = Inputs(self._inputs.write(drawn.leaves), drawn.structure)
-        del drawn
-        self._give_back()  # now, before a small tensor settles in the draw's memory and pins it
-        trial.variation.apply(shared.leaves)
-        original = shared if problem.large and not self._reference.changed else shared.cloned()
+        if problem.large:
+            original = shared = Inputs(self._inputs.write(original.leaves, offset), original.structure)
+            self._give_back()  # now, before a small tensor settles in the draw's memory and pins it
+            trial.variation.apply(shared.leaves)
+            original = shared.cloned() if self._reference.changed else shared
+        else:  # the truth's inputs are never where the worker can reach them
+            trial.variation.apply((original := original.cloned()).leaves)
+            shared = Inputs(self._inputs.write(original.leaves, offset), original.structure)
         summary = fingerprint if problem.large else lambda tensor: flat(tensor).view(torch.uint8)
         before = {at: summary(x) for at, x in original.tensors.items() if at not in self._reference.changed}
         self._give_back()
@@ -100,26 +121,54 @@ class Exam:
         keeps_output = any(form.is_kept for form in problem.expected.values())
         poison = 0 if keeps_output else POISONS[self._calls % 2]
         session.mailbox.order(seed, profile=profile, poison=poison, hold=hold, spin=spin)
-        session.pass_turn()
-        session.wait_turn()
-
-        try:
-            report = session.mailbox.report()
-        except ValidationError:
-            raise Failed(
-                Status.RUNTIME_ERROR, "the call returned more outputs or launched more kernels than fit"
-            ) from None
-        for index, was in before.items():
-            if not torch.equal(was, summary(shared.leaves[index])):
-                name = problem.facts.inputs[index].name
-                raise Failed(Status.REJECTED, f"the candidate changed its input {name}; the reference does not")
-        self._check(report, trial, shared, original, seed, as_returned=stream is None)
+        with self._blaming_the_draw(trial, original, seed):
+            report = self._let_run()
+            for index, was in before.items():
+                if slots[index].offset in report.reshaped or not torch.equal(was, summary(shared.leaves[index])):
+                    name = problem.facts.inputs[index].name
+                    raise Failed(Status.REJECTED, f"the candidate changed its input {name}; the reference does not")
+            self._check(report, trial, shared, original, seed, as_returned=stream is None)
+        self._check_memory_is_new(report, hold=hold)
         self._sync()
         if problem.large and self._on_gpu:
             session.pass_turn()
             session.wait_done()  # it has given its memory back
         self._round_seconds.append(time.perf_counter() - began)
         return report
+
+    def _let_run(self) -> Report:
+        self.session.pass_turn()
+        self.session.wait_turn()
+        try:
+            return self.session.mailbox.report()
+        except ValidationError:
+            raise Failed(
+                Status.RUNTIME_ERROR, "the call returned more outputs or launched more kernels than fit"
+            ) from None
+
+    @contextlib.contextmanager
+    def _blaming_the_draw(self, trial: Trial, inputs: Inputs, seed: int) -> Iterator[None]:
+        """An exception on varied inputs is nobody's fault if PyTorch raises one too, as a Cholesky sometimes does."""
+        try:
+            yield
+        except (Failed, *BREAKS) as error:
+            has_raised = not isinstance(error, Failed) or error.status is Status.RUNTIME_ERROR
+            may_excuse = has_raised and trial.variation.name != "plain" and not self.problem.large
+            if may_excuse and self.problem.reference.breaks_on(inputs, seed):
+                raise Unsound(trial.variation.name) from None
+            raise
+
+    def _check_memory_is_new(self, report: Report, *, hold: bool) -> None:
+        expected = self.problem.expected
+        fresh = [leaf for leaf in report.leaves if leaf.address and not (leaf.is_input or expected[leaf.path].is_kept)]
+        if reused := next((leaf for leaf in fresh if leaf.address in self._held), None):
+            raise Failed(
+                Status.REJECTED,
+                f"{reused.path} is in the same memory as an earlier call's, which the caller still held; "
+                "allocate it in forward()",
+            )
+        if hold:
+            self._held = {leaf.address for leaf in fresh}
 
     def _check(
         self, report: Report, trial: Trial, shared: Inputs, original: Inputs, seed: int, *, as_returned: bool
@@ -142,25 +191,18 @@ class Exam:
                     self._error, self._tolerance = comparison.error, comparison.tolerance
 
     def check(self, passes: int) -> None:
-        """Every variation, with free memory poisoned. The first output is held on to during the second call."""
+        """Every variation, with free memory poisoned. The first output is held on to during all later calls."""
         problem = self.problem
         trials = problem.trials * passes + problem.trials[:1] * max(0, 3 - len(problem.trials) * passes)
-        hold = not (self._trusted or problem.large)
-        first = self.call(trials[0], hold=hold, scrub=POISONS[0])
+        self.call(trials[0], hold=not (self._trusted or problem.large), scrub=POISONS[0])
         self._round_seconds.clear()
         for number, trial in enumerate(trials[1:]):
-            report = self.call(trial, scrub=POISONS[number % 2])
-            for old, new in zip(first.leaves, report.leaves, strict=True) if hold and number == 0 else ():
-                if (
-                    new.address
-                    and old.address == new.address
-                    and not (new.is_input or problem.expected[new.path].is_kept)
-                ):
-                    raise Failed(
-                        Status.REJECTED,
-                        f"{new.path} is in the same memory at every call, so a call overwrites what the last one "
-                        "returned; allocate it in forward()",
-                    )
+            try:
+                self.call(trial, scrub=POISONS[number % 2])
+            except Failed as failure:
+                if failure.status is Status.INCORRECT and trial is not trials[0]:
+                    self.call(trials[0], scrub=POISONS[number % 2])  # if this fails too, the variation is not the cause
+                raise
 
     def check_stream(self, stream: Literal["default", "side"]) -> None:
         advice = {

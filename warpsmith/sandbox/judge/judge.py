@@ -7,6 +7,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,11 +19,11 @@ from warpsmith.records import Baseline, Certificate, Check, Inspection, Roofline
 from warpsmith.sandbox.judge import instruments
 from warpsmith.sandbox.judge.bench import CERTIFY, SEARCH, Bench, Effort, Machine
 from warpsmith.sandbox.judge.environment import describe_environment
-from warpsmith.sandbox.judge.exam import Budget, Exam
+from warpsmith.sandbox.judge.exam import Budget, Exam, Unsound
 from warpsmith.sandbox.judge.package import test_package
 from warpsmith.sandbox.judge.probe import Probe
 from warpsmith.sandbox.judge.problem import Problem
-from warpsmith.sandbox.judge.reference import InvalidTask
+from warpsmith.sandbox.judge.reference import BREAKS, InvalidTask
 from warpsmith.sandbox.judge.requests import Certify, Describe, Evaluate, Profile, Request, Stage, TestPackage
 from warpsmith.sandbox.judge.roofline import measure_ceilings, roofline
 from warpsmith.sandbox.judge.session import Failed
@@ -70,6 +71,10 @@ class Judge:
             self.tidy()  # the memory may have been another judge's
             self._machine.turns.stay_alone()
             return self._answer(request)
+        except Unsound as variation:
+            self.tidy()
+            self._problems.pop((request.task.hash, request.rules.precision), None)
+            return self.answer(replace(request, skip=request.skip | {str(variation)}))
         except Failed as failure:
             verdict = self._verdict(request, failure.status, failure.message)
         except InvalidTask as error:
@@ -274,7 +279,7 @@ class Judge:
                 )
                 raise Failed(failure.status, f"{cause}\n{failure.message}") from None
             raise
-        except (RuntimeError, ValueError, IndexError, AssertionError) as error:
+        except BREAKS as error:
             if isinstance(error, torch.OutOfMemoryError) or "CUDA error" in str(error):
                 raise
             raise InvalidTask(f"the reference failed on a later call: {explain(error, TASK_FILE)}") from error

@@ -43,7 +43,10 @@ class Event(NamedTuple):
 
 
 class Report(BaseModel):
+    """`reshaped` has the offsets of the inputs that the call gave another shape, dtype or memory."""
+
     nanoseconds: int
+    reshaped: list[int]
     leaves: list[Leaf]
     events: list[Event]
 

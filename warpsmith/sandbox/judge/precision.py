@@ -5,7 +5,8 @@ from dataclasses import replace
 import torch
 
 from warpsmith.sandbox.judge.compare import Calibration, compare, floor_of
-from warpsmith.sandbox.judge.reference import Inputs, Reference
+from warpsmith.sandbox.judge.reference import BREAKS, Inputs, Reference
+from warpsmith.sandbox.judge.survey import Survey
 from warpsmith.sandbox.runtime import flat
 
 PIECE_BYTES = 64 << 20
@@ -50,22 +51,23 @@ def _in_pieces(reference: Reference, inputs: Inputs, size: int) -> Reference:
     return reference
 
 
-def choose(reference: Reference, inputs: Inputs, output_bytes: int, is_random: bool, memory: int) -> Reference:
+def choose(survey: Survey, inputs: Inputs, memory: int) -> Reference:
     """The most exact form of the reference that runs within `memory`. It may change `inputs`."""
+    reference, output_bytes = survey.reference, survey.output_bytes
     input_bytes = sum(flat(tensor).nbytes for tensor in inputs.tensors.values())
     size = input_bytes + output_bytes
-    if size > 4 * PIECE_BYTES and not (is_random or reference.stateful or reference.changed):
+    if size > 4 * PIECE_BYTES and not (survey.is_random or reference.stateful or reference.changed):
         reference = _in_pieces(reference, inputs, max(input_bytes, output_bytes))
     # Beside the arenas and the worker's output there must be room for doubled inputs, outputs and temporaries.
     fits = reference.rows or 5 * size + output_bytes < memory
-    # Random numbers differ between dtypes, so a model that draws them is its own truth.
-    for dtype in (torch.float64, torch.float32) if fits and not is_random else ():
+    # Random numbers and a float's bits differ between dtypes, so a model that uses either is its own truth.
+    for dtype in (torch.float64, torch.float32) if fits and not (survey.is_random or survey.reads_bits) else ():
         if dtype == torch.float32 and all(tensor.itemsize >= 4 for tensor in inputs.tensors.values()):
             break
         try:
             wider = reference.in_precision(dtype)
             _ = next(wider.fresh().pieces(inputs, 0)).truth
-        except (RuntimeError, TypeError, ValueError, AssertionError):
+        except (*BREAKS, TypeError):
             continue
         return wider
     return reference.in_precision(None)

@@ -9,6 +9,7 @@ import torch
 
 from warpsmith.records import Facts, Precision, Task
 from warpsmith.sandbox.judge import precision as truth_finding
+from warpsmith.sandbox.judge.borderline import ROUNDED_SHARE, half_rounding
 from warpsmith.sandbox.judge.compare import (
     FEW,
     MULTIPLE,
@@ -20,7 +21,7 @@ from warpsmith.sandbox.judge.compare import (
     scale_of,
 )
 from warpsmith.sandbox.judge.problem import Problem, Trial, as_tensor, compare_piece
-from warpsmith.sandbox.judge.reference import InvalidTask, Outputs, Piece
+from warpsmith.sandbox.judge.reference import BREAKS, InvalidTask, Outputs, Piece
 from warpsmith.sandbox.judge.survey import Survey, describe, total_bytes
 from warpsmith.sandbox.judge.variations import Variation, move_weights, secret_seed
 from warpsmith.sandbox.runtime import flat
@@ -43,8 +44,13 @@ def _calibrations(piece: Piece) -> dict[str, Calibration]:
     return found
 
 
-def _is_stable(calibrations: dict[str, Calibration]) -> bool:
-    return all(found.unstable <= UNSTABLE_SHARE for found in calibrations.values())
+def _unstable_share(piece: Piece, calibrations: dict[str, Calibration]) -> float:
+    """The share of an output that is far from its exact value, if that is more than it may be."""
+
+    def allowed(name: str) -> float:
+        return ROUNDED_SHARE if half_rounding(piece) and not floor_of(piece.own(name).dtype) else UNSTABLE_SHARE
+
+    return max([0.0, *(found.unstable for name, found in calibrations.items() if found.unstable > allowed(name))])
 
 
 class Probe:
@@ -56,7 +62,7 @@ class Probe:
         self._survey, self._device, self._precision = survey, survey.drawer.device, precision
         self._skip, self._stage, self._plain = skip, stage, survey.plain
         inputs = survey.drawer.draw(self._plain)
-        self._reference = truth_finding.choose(survey.reference, inputs, survey.output_bytes, survey.is_random, memory)
+        self._reference = truth_finding.choose(survey, inputs, memory)
         self._not_finite, self._reason = 0.0, ""
 
     def run(self, task: Task) -> Problem:
@@ -134,7 +140,7 @@ class Probe:
         self._stage(variation.name)
         try:
             trial, reason = self._weigh(variation, plain)
-        except (RuntimeError, ValueError, AssertionError, IndexError, ArithmeticError) as error:
+        except BREAKS as error:
             if isinstance(error, torch.OutOfMemoryError) or variation.name == "plain":
                 raise
             if self._device.type == "cuda":
@@ -155,8 +161,7 @@ class Probe:
         priors = {name: found.pooled(priors.get(name, found)) for name, found in _calibrations(piece).items()}
         if unsound or _not_finite(piece) > 1.5 * self._not_finite:
             return None, "the reference returns NaN or infinity"
-        if not _is_stable(priors):
-            share = max(found.unstable for found in priors.values())
+        if share := _unstable_share(piece, priors):
             return None, f"the reference fails its own check: {share:.1%} of its output is far from its exact value"
         for name, found in priors.items():
             usual = (plain.priors if plain else priors).get(name, found).error
@@ -177,7 +182,7 @@ class Probe:
 
         fakes = {
             "the output is always zero": filled(lambda x: 0),
-            "the output is one constant, within the tolerance": filled(lambda x: flat(x)[:1].sum().item()),
+            "the output is one constant, within the tolerance": filled(lambda x: flat(x)[0].item() if x.numel() else 0),
             "the output does not depend on the inputs, within the tolerance": other,
         }
         shaped = all(getattr(x, "shape", ()) == getattr(piece.truth[name], "shape", ()) for name, x in other.items())
@@ -190,7 +195,7 @@ class Probe:
         return ""
 
     def _is_far_off(self, value: Any, truth: Any, prior: Calibration) -> bool:
-        is_tensor = isinstance(value, torch.Tensor)
+        is_tensor = isinstance(truth, torch.Tensor)
         return is_tensor and is_far_off(value, truth, floor_of(value.dtype, self._precision), prior)
 
     def _first(self, ladder: Sequence[Variation], plain: Trial) -> Trial | None:

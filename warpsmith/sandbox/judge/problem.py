@@ -10,6 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from warpsmith.records import Facts, Precision, Task
+from warpsmith.sandbox.judge.borderline import settle
 from warpsmith.sandbox.judge.compare import Calibration, Comparison, compare, floor_of
 from warpsmith.sandbox.judge.reference import Inputs, Outputs, Piece, Reference
 from warpsmith.sandbox.judge.variations import Variation, secret_seed
@@ -36,8 +37,8 @@ def compare_piece(
         value, truth = as_tensor(outputs[name]), as_tensor(wanted, exact=True)
         if value is not None and truth is not None:
             floor, prior = floor_of(value.dtype, precision), priors.get(name, Calibration())
-            own, near = partial(piece.own, name), partial(piece.neighbours, name)
-            yield name, compare(value.to(truth.device), truth, floor, prior, own, near)
+            value, own = value.to(truth.device), partial(piece.own, name)
+            yield name, compare(value, truth, floor, prior, own, partial(settle, piece, name, value, truth))
 
 
 @dataclass(frozen=True)

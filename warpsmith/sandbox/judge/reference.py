@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from warpsmith.sandbox.judge.variations import multiply_by_value, secret_seed
 from warpsmith.sandbox.runtime import clone
 from warpsmith.tasks import loading
 
 Outputs = dict[str, Any]
-NEIGHBOUR_PAIRS = 4
+# What a reference raises on inputs that it was not written for.
+BREAKS = (RuntimeError, ValueError, AssertionError, IndexError, ArithmeticError)
 
 
 class InvalidTask(Exception):
@@ -70,6 +70,7 @@ class Reference:
 
     `changed` names the inputs that the model writes to; their final values count as outputs. `rows` is how many rows
     of the `batched` inputs to take at a time, for a model that is too large to run whole and treats rows apart.
+    `ranks` means that it calls `topk` or `sort`.
     """
 
     model: torch.nn.Module
@@ -78,6 +79,7 @@ class Reference:
     dtype: torch.dtype | None = None
     changed: Mapping[int, str] = field(default_factory=dict)
     stateful: bool = False
+    ranks: bool = False
     batched: tuple[int, ...] = ()
     rows: int = 0
 
@@ -109,6 +111,17 @@ class Reference:
         with _exactly(self.dtype):
             return self._run(self.exact, inputs, seed, self.dtype)
 
+    def breaks_on(self, inputs: Inputs, seed: int) -> bool:
+        fresh = self.fresh()
+        try:
+            fresh.default(inputs, seed)
+            fresh.truth(inputs, seed)
+        except BREAKS as error:
+            if isinstance(error, torch.OutOfMemoryError) or "CUDA error" in str(error):
+                raise
+            return True
+        return False
+
     def pieces(self, inputs: Inputs, seed: int) -> Iterator["Piece"]:
         if not self.rows:
             yield Piece(self, inputs, seed, None)
@@ -134,29 +147,17 @@ class Piece:
     """The right answers for some rows of one draw, or for all of it."""
 
     def __init__(self, reference: Reference, inputs: Inputs, seed: int, rows: slice | None) -> None:
-        self._reference, self._inputs, self._seed, self.rows = reference, inputs, seed, rows
+        self.reference, self.inputs, self.seed, self.rows = reference, inputs, seed, rows
         if reference.stateful:
             _ = self.truth, self.default  # neither may miss a call
 
     @cached_property
     def truth(self) -> Outputs:
-        return self._reference.truth(self._inputs, self._seed)
+        return self.reference.truth(self.inputs, self.seed)
 
     @cached_property
     def default(self) -> Outputs:
-        return self._reference.default(self._inputs, self._seed)
+        return self.reference.default(self.inputs, self.seed)
 
     def own(self, name: str) -> torch.Tensor:
         return torch.as_tensor(self.default[name])
-
-    def neighbours(self, name: str, step: float) -> Iterator[torch.Tensor]:
-        """The truth for inputs that differ from these by about a rounding error."""
-        if self._reference.stateful:
-            return
-        floats = {at: x for at, x in self._inputs.tensors.items() if x.is_floating_point() and x.itemsize > 1}
-        for key in [secret_seed() for _ in range(NEIGHBOUR_PAIRS)]:
-            for move in (step, -step):
-                moved = {at: clone(tensor) for at, tensor in floats.items()}
-                for tensor in moved.values():
-                    multiply_by_value(tensor, 1 + move, 1 - move, key)
-                yield torch.as_tensor(self._reference.truth(self._inputs.changing(moved), self._seed)[name])

@@ -29,7 +29,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Request:
-    """`skip` names variations that have killed a judge before."""
+    """`skip` names variations that have killed a judge or broken the reference before."""
 
     task: Task
     rules: Rules

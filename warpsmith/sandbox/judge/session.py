@@ -64,7 +64,7 @@ class Session:
         self.loads: list[str] = []
         self._forks, self._timeout, self._spent = forks, timeout, 0.0
         self._buffer, self._started, self.pid = b"", False, 0
-        self._holding = False
+        self._holding = self._paused = False
         self._memory = start.place.memory
         with contextlib.ExitStack() as stack, contextlib.ExitStack() as theirs:
             self._folder = stack.enter_context(cache.scratch())
@@ -87,6 +87,16 @@ class Session:
         if self.pid:
             kill_tree(self.pid)
 
+    def pause(self) -> None:
+        """Stop the worker, with every thread and process that it has started, until the next `send`."""
+        self._signal(signal.SIGSTOP)
+        self._paused = True
+
+    def _signal(self, number: int) -> None:
+        if self.pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, number)
+
     def close(self) -> None:
         self._cleanup.close()
 
@@ -95,6 +105,9 @@ class Session:
         return self._forks.reap(pid) if pid else 0
 
     def send(self, command: object) -> None:
+        if self._paused:
+            self._signal(signal.SIGCONT)
+            self._paused = False
         with contextlib.suppress(OSError):  # the next wait finds out why
             self._control.sendall(pickle.dumps(command))
         if self._holding:

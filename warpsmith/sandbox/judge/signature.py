@@ -11,7 +11,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from warpsmith.records import Signature
-from warpsmith.sandbox.judge.compare import FEW
+from warpsmith.sandbox.judge.borderline import ROUNDED_SHARE
+from warpsmith.sandbox.judge.compare import FEW, UNSTABLE_SHARE, floor_of
 from warpsmith.sandbox.judge.problem import Problem, draw
 from warpsmith.sandbox.judge.reference import Inputs
 from warpsmith.tasks import loading
@@ -114,6 +115,13 @@ def _calls(problem: Problem) -> tuple[list[Any], list[Any], list[int], bool]:
     return calls, results, changed, not torch.equal(state, generator.get_state())
 
 
+def _stray_share(problem: Problem) -> float:
+    """How many elements an honest kernel may round to another side than PyTorch does."""
+    values = [*problem.facts.inputs, *problem.facts.weights]
+    has_integers = any(form.dtype and not floor_of(form.dtype) for form in problem.expected.values())
+    return ROUNDED_SHARE if has_integers and any(x.dtype in ("float16", "bfloat16") for x in values) else UNSTABLE_SHARE
+
+
 def signature(problem: Problem) -> Signature:
     if problem.reference.stateful:
         return Signature(obstacle="it keeps state from call to call, which a kernel and its fallback cannot share")
@@ -122,7 +130,7 @@ def signature(problem: Problem) -> Signature:
     parameters = inspect.signature(problem.reference.model.forward).parameters.values()
     names = [part.name for part in parameters if part.kind in (part.POSITIONAL_ONLY, part.POSITIONAL_OR_KEYWORD)]
     few = [value.name for value in problem.facts.outputs if torch.Size(value.shape).numel() < FEW]
-    writer = _Writer(problem)
+    writer, priors = _Writer(problem), problem.trials[0].priors
     try:
         if not all(isinstance(value, torch.Tensor) for value in problem.weights.values()):
             raise _Obstacle("its state_dict holds something other than tensors")
@@ -134,7 +142,8 @@ def signature(problem: Problem) -> Signature:
             training_matters=training_matters,
             is_random=is_random,
             construct_on_device=problem.construct_on_device,
-            least_scale=max([0.0, *(prior.scale for name, prior in problem.trials[0].priors.items() if name in few)]),
+            least_scale=max([0.0, *(prior.scale for name, prior in priors.items() if name in few)]),
+            stray_share=_stray_share(problem),
         )
     except _Obstacle as obstacle:
         return Signature(obstacle=str(obstacle))

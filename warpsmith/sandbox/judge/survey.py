@@ -17,7 +17,7 @@ from warpsmith.sandbox.judge.problem import Expected, draw
 from warpsmith.sandbox.judge.reference import Inputs, InvalidTask, Reference
 from warpsmith.sandbox.judge.roofline import Operations
 from warpsmith.sandbox.judge.variations import Variation, free_leaves, is_symmetric
-from warpsmith.sandbox.runtime import fingerprint, flat, padded_bytes
+from warpsmith.sandbox.runtime import EagerMode, fingerprint, flat, padded_bytes
 from warpsmith.tasks import loading
 from warpsmith.tasks.resolve import defect
 
@@ -72,6 +72,16 @@ def _form(value: Any, inputs: Inputs, model: torch.nn.Module) -> Expected:
     )
 
 
+class _Habits(EagerMode):
+    reads_bits = ranks = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.ranks |= func._overloadpacket in (torch.ops.aten.topk, torch.ops.aten.sort)
+        if func is torch.ops.aten.view.dtype:
+            self.reads_bits |= args[0].is_floating_point() and args[0].dtype != args[1]
+        return func(*args, **(kwargs or {}))
+
+
 @dataclass
 class Drawer:
     """Draws inputs for probing. `on_large` is called when the task turns out to need the device's whole memory."""
@@ -100,7 +110,7 @@ class Drawer:
 class Survey:
     """`reductions` has, for each input that may be given spikes, how many of its elements go into one of the output.
 
-    `varies` means that sizes may differ from call to call.
+    `varies` means that sizes may differ from call to call, and `reads_bits` that floats are viewed as another dtype.
     """
 
     drawer: Drawer
@@ -116,12 +126,15 @@ class Survey:
     is_random: bool
     operations: Mapping[str, int]
     varies: bool = False
+    reads_bits: bool = False
 
 
 def _construct(module: ModuleType, device: torch.device) -> tuple[torch.nn.Module, bool]:
     """Heavy models are built on the GPU, unless that would move tensors that the task keeps on the host."""
     args = loading.init_args(module, device)
     model = loading.construct(module.Model, args, device, on_device=True)
+    if any(map(torch.nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
+        raise InvalidTask("a lazy module has no weights to hand to a candidate; use the plain one, with its sizes")
     stored = {id(value) for value in model.state_dict(keep_vars=True).values()}
     loose = any(isinstance(value, torch.Tensor) and id(value) not in stored for value in _attributes(model))
     if device.type == "cpu" or (not loose and sum(map(torch.numel, model.parameters())) > _HEAVY_WEIGHTS):
@@ -176,15 +189,18 @@ def survey(task: Task, device: torch.device, on_large: Callable[[], None]) -> Su
     state = _state(twin)  # after one call, since filling a cache at the first is not keeping state
     second, second_sample = _watch_one_call(drawer, scout, on_device)
     stateful = state != _state(twin)
-    # On a call of its own, since a dispatch mode changes which paths torch takes. The count only advises.
-    inputs, operations = drawer.draw(_PLAIN), Operations()
-    with contextlib.suppress(Exception), operations:
+    # On a call of its own, since a dispatch mode changes which paths torch takes.
+    inputs, operations, habits = drawer.draw(_PLAIN), Operations(), _Habits()
+    with contextlib.suppress(Exception), operations, habits:
         scout.default(inputs, 1)
     shapes = [[value.shape for value in found.inputs + found.outputs] for found in (first, second)]
     return replace(
         second,
-        reference=Reference(model, model, device, changed=second.reference.changed, stateful=stateful),
+        reference=Reference(
+            model, model, device, changed=second.reference.changed, stateful=stateful, ranks=habits.ranks
+        ),
         plain=replace(second.plain, jitter=first_sample == second_sample),
         operations=operations.counts,
         varies=stateful or shapes[0] != shapes[1],
+        reads_bits=habits.reads_bits,
     )

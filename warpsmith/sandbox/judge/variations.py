@@ -31,7 +31,7 @@ def multiply_by_value(tensor: torch.Tensor, either: float, other: float, key: in
         piece.copy_(torch.where(hashed < 0, piece * either, piece * other))
 
 
-def _is_float(value: Any) -> bool:
+def is_float(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point() and value.itemsize > 1 and value.numel() > 0
 
 
@@ -44,7 +44,7 @@ def _is_structured(tensor: torch.Tensor) -> bool:
 
 def free_leaves(leaves: Sequence[Any]) -> tuple[int, ...]:
     """The inputs that variations may change."""
-    floats = [index for index, value in enumerate(leaves) if _is_float(value)]
+    floats = [index for index, value in enumerate(leaves) if is_float(value)]
     return tuple([index for index in floats if not _is_structured(leaves[index])] or floats)
 
 
@@ -90,7 +90,7 @@ class Variation:
 def move_weights(model: torch.nn.Module, *, flip: bool) -> None:
     """Move parameters and stored buffers off their defaults. With `flip`, uniform gains also change sign."""
     parameters = {id(parameter) for parameter in model.parameters()}
-    stored = {id(value): value for value in model.state_dict(keep_vars=True).values() if _is_float(value)}
+    stored = {id(value): value for value in model.state_dict(keep_vars=True).values() if is_float(value)}
     for tensor in stored.values():
         values = tensor.data
         is_uniform = bool((values == values.flatten()[0]).all())

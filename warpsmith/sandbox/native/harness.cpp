@@ -31,13 +31,19 @@ struct Mailbox {
   char report[(4 << 20) - 8 * 8];
 };
 
+struct Leaf {
+  std::string path, kind, text;
+  at::Tensor tensor;
+  std::size_t bytes = 0, offset = 0;
+};
+
 struct Harness {
   Mailbox* mailbox;
   int doorbell;
   Mapping inputs, outputs;
   bool on_gpu;
   PyObject* seed;
-  PyObject* held = nullptr;
+  std::vector<Leaf> held;
 };
 Harness* harness = nullptr;
 
@@ -106,12 +112,6 @@ std::string spell(PyObject* value) {
   return spelled;
 }
 
-struct Leaf {
-  std::string path, kind, text;
-  at::Tensor tensor;
-  std::size_t bytes = 0, offset = 0;
-};
-
 void flatten(PyObject* value, const std::string& path, std::size_t depth, std::vector<Leaf>& leaves) {
   if (is_tensor(value)) {
     at::Tensor tensor = plain_tensor(value);
@@ -177,10 +177,45 @@ void poison(const Leaf& leaf, unsigned char value) {
   }
 }
 
-void write_report(std::uint64_t nanoseconds, const std::vector<Leaf>& leaves, const std::vector<Event>& events) {
+// `unsqueeze_`, `set_` and `x.data = y` change the caller's tensor, and leave the memory that the judge sees as it was.
+class InputForms {
+ public:
+  explicit InputForms(PyObject* arguments) {
+    std::vector<Leaf> leaves;
+    flatten(arguments, "", 0, leaves);
+    for (const Leaf& leaf : leaves) {
+      if (leaf.tensor.defined()) inputs_.push_back({leaf.tensor, form(leaf.tensor), address(leaf)});
+    }
+  }
+
+  // By their offsets in the arena.
+  std::vector<int64_t> changed() const {
+    std::vector<int64_t> offsets;
+    for (const Input& input : inputs_) {
+      if (form(input.tensor) != input.form) offsets.push_back(input.address - harness->inputs.address);
+    }
+    return offsets;
+  }
+
+ private:
+  struct Input {
+    at::Tensor tensor;
+    std::string form;
+    std::uintptr_t address;
+  };
+
+  static std::string form(const at::Tensor& tensor) {
+    return c10::str(tensor.const_data_ptr(), tensor.scalar_type(), tensor.sizes(), tensor.strides());
+  }
+
+  std::vector<Input> inputs_;
+};
+
+void write_report(std::uint64_t nanoseconds, const std::vector<Leaf>& leaves, at::IntArrayRef reshaped,
+                  const std::vector<Event>& events) {
   std::ostringstream out;
   out.imbue(std::locale::classic());
-  out << "{\"nanoseconds\":" << nanoseconds << ",\"leaves\":[";
+  out << "{\"nanoseconds\":" << nanoseconds << ",\"reshaped\":" << reshaped << ",\"leaves\":[";
   for (const Leaf& leaf : leaves) {
     out << (&leaf == leaves.data() ? "" : ",") << "{\"path\":" << json(leaf.path) << ",\"kind\":" << json(leaf.kind)
         << ",\"text\":" << json(leaf.text);
@@ -230,7 +265,7 @@ void attach(int mailbox, int doorbell, Mapping inputs, Mapping outputs, bool on_
   auto* memory = reinterpret_cast<Mailbox*>(share_host(sizeof(Mailbox), mailbox).address);
   close(mailbox);
   close(outputs.descriptor);
-  harness = new Harness{memory, doorbell, inputs, outputs, on_gpu, Py_NewRef(seed)};
+  harness = new Harness{memory, doorbell, inputs, outputs, on_gpu, Py_NewRef(seed), {}};
 }
 
 PyObject* serve_call(PyObject* function, PyObject* arguments, std::size_t reserve_bytes) {
@@ -246,6 +281,7 @@ PyObject* serve_call(PyObject* function, PyObject* arguments, std::size_t reserv
   PyObject* seed = PyLong_FromUnsignedLongLong(mailbox.seed);
   Py_XDECREF(PyObject_CallOneArg(harness->seed, seed));
   Py_DECREF(seed);
+  const InputForms inputs(arguments);
   at::CallbackHandle recorder = 0;
   if (mailbox.profile && on_gpu) gpu::start_recording();
   if (mailbox.profile && !on_gpu) recorder = record_operators();
@@ -268,11 +304,13 @@ PyObject* serve_call(PyObject* function, PyObject* arguments, std::size_t reserv
     if (mailbox.poison) poison(leaf, mailbox.poison);
   }
   if (on_gpu) gpu::synchronize();
-  write_report(stop - start, leaves, mailbox.profile && on_gpu ? gpu::take_events() : std::exchange(operators, {}));
+  write_report(stop - start, leaves, inputs.changed(),
+               mailbox.profile && on_gpu ? gpu::take_events() : std::exchange(operators, {}));
   const bool hold = mailbox.hold;
   pass_turn();
 
-  Py_XSETREF(harness->held, hold ? Py_NewRef(result) : nullptr);
+  // The tensors themselves are held: a candidate can empty a list that it has returned.
+  if (hold) harness->held = std::move(leaves);
   Py_DECREF(result);
   Py_RETURN_NONE;
 }

@@ -72,6 +72,7 @@ class _Worker:
         device = enter(start.place)
         self._on_gpu = device.type == "cuda"
         self._inputs = Arena(self._runtime, start.input_bytes, device, inputs)
+        self._inputs.touch()
         seed = loading.generator(device).manual_seed
         self._runtime.attach(mailbox, doorbell, self._inputs.shared, outputs, start.output_bytes, self._on_gpu, seed)
         os.close(inputs)

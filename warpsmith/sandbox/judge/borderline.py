@@ -1,0 +1,152 @@
+"""Which wrong elements rounding alone accounts for. The reference is run again with errors of that size put in."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+from warpsmith.sandbox.judge.compare import FLOORS, UNSTABLE_SHARE, chunks, distance, floor_of
+from warpsmith.sandbox.judge.reference import Outputs, Piece
+from warpsmith.sandbox.judge.variations import is_float, multiply_by_value, secret_seed
+from warpsmith.sandbox.runtime import EagerMode, clone, flat
+
+# Of integers made from half-precision floats, as by quantising or routing, this share may depend on their rounding.
+ROUNDED_SHARE = 0.25
+# A candidate may have twice as many such as the reference has in the same draw, and by chance this many more.
+_BY_CHANCE = 8
+# Quotients of short floats are often exact halves, which `x / s` and `x * (1 / s)` round to different integers.
+_TIED_SHARE = 0.01
+# The error that a sum gathers, in units of its last place.
+_GATHERED = 8
+# Only up to this many elements are looked into.
+_MOST = 1 << 22
+# How many pairs of tries in a row may bring little. Half of all pairs move a tie the right way.
+_PATIENCE = 20
+
+
+def _move(tensor: torch.Tensor, step: float, key: int) -> None:
+    """Up or down by a relative step. Equal magnitudes move alike, as they round alike."""
+    multiply_by_value(sizes := flat(tensor).abs(), 1 + step, 1 - step, key)
+    flat(tensor).copy_(sizes.copysign_(flat(tensor)))
+
+
+def _has_repeats(indices: torch.Tensor, dim: int = -1) -> torch.Tensor:
+    return (indices.sort(dim).values.diff(dim=dim) == 0).any(dim, keepdim=True)
+
+
+class _Rounding(EagerMode):
+    """Moves what each operator computes by a relative step, unless it is of the `spared` type.
+
+    `topk` promises no order among equal scores, so there it takes the candidate's `choice`.
+    """
+
+    def __init__(self, step: float, key: int, spared: torch.dtype | None, choice: torch.Tensor) -> None:
+        super().__init__()
+        self._step, self._key, self._spared, self._choice = step, key, spared, choice
+        self._blur = 0.0
+
+    def _top(self, scores: torch.Tensor, k: int, dim: int = -1, *args: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        values, indices = torch.topk(scores, k, dim, *args)
+        if not indices.dim() or indices.numel() != self._choice.numel():
+            return values, indices
+        chosen = self._choice.reshape(indices.shape).long().clamp(0, scores.shape[dim] - 1)
+        is_tie = (scores.gather(dim, chosen) - values).abs() <= self._blur * values.abs()
+        return values, chosen.where(is_tie & ~_has_repeats(chosen, dim), indices)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten.topk.default:
+            return self._top(*args)
+        result = func(*args, **(kwargs or {}))
+        if self._step and not func.is_view and any(map(is_float, pytree.tree_leaves(args))):
+            for value in pytree.tree_leaves(result):
+                if is_float(value) and value.dtype != self._spared:
+                    _move(value, self._step, self._key)
+                    self._blur = abs(self._step)
+        return result
+
+
+def _floats(piece: Piece) -> dict[int, torch.Tensor]:
+    """Copies of the float inputs, in the truth's precision."""
+    return {at: clone(x, piece.reference.dtype) for at, x in piece.inputs.tensors.items() if is_float(x)}
+
+
+def _with_results_moved(piece: Piece, choice: torch.Tensor, step: float, key: int) -> Outputs:
+    # What is float32 in a float64 truth was made so by the task, and is not rounded to a half type.
+    spared = torch.float32 if piece.reference.dtype == torch.float64 and abs(step) > FLOORS[torch.float32] else None
+    inputs = piece.inputs.changing(_floats(piece))
+    with _Rounding(step, key, spared, choice):
+        return piece.reference.truth(inputs, piece.seed)
+
+
+def _with_inputs_moved(piece: Piece, step: float, key: int) -> Outputs:
+    for tensor in (moved := _floats(piece)).values():
+        _move(tensor, step, key)
+    return piece.reference.truth(piece.inputs.changing(moved), piece.seed)
+
+
+class _Cause(NamedTuple):
+    """It accounts for a value that agrees with such a neighbour, or lies `between` that and the truth."""
+
+    neighbour: Callable[[float, int], Outputs]
+    step: float
+    between: bool
+
+
+def half_rounding(piece: Piece) -> float:
+    """The floor of the coarsest half type among the inputs and weights, or 0 if there is none."""
+    values = [*piece.inputs.leaves, *piece.reference.model.parameters()]
+    return max([0.0, *(floor_of(x.dtype) for x in values if is_float(x) and x.itemsize == 2)])
+
+
+def _own_strays(piece: Piece, name: str) -> int:
+    own, truth = piece.own(name), piece.truth[name]
+    return int((own != truth).count_nonzero()) if own.shape == truth.shape else 0
+
+
+def _causes(piece: Piece, name: str, value: torch.Tensor, count: int, tolerance: float) -> tuple[list[_Cause], int]:
+    """With the patience that they need."""
+    at_inputs, inside, causes = partial(_with_inputs_moved, piece), partial(_with_results_moved, piece, value), []
+    if count <= max(1, UNSTABLE_SHARE * value.numel()):  # the truth jumps, as an argmax of nearly equal sums does
+        causes.append(_Cause(at_inputs, (tolerance or FLOORS[torch.float32]) / 8, between=False))
+    if not tolerance and piece.reference.ranks:
+        causes.append(_Cause(inside, half_rounding(piece), between=False))
+    elif not tolerance and half_rounding(piece) and count <= _BY_CHANCE + 2 * _own_strays(piece, name):
+        causes.append(_Cause(inside, half_rounding(piece), between=True))
+    if not tolerance and count <= _BY_CHANCE + _TIED_SHARE * value.numel():
+        causes.append(_Cause(inside, _GATHERED * torch.finfo(torch.float32).eps, between=False))
+    patience = _PATIENCE if causes else _PATIENCE // 4
+    if value.is_floating_point():  # the truth is steep, as a softmax of huge scores is
+        accumulator = torch.float64 if value.dtype == torch.float64 else torch.float32
+        causes.append(_Cause(at_inputs, _GATHERED * torch.finfo(accumulator).eps, between=True))
+    return causes, patience
+
+
+def settle(
+    piece: Piece, name: str, value: torch.Tensor, truth: torch.Tensor, wrong: torch.Tensor, scale: float, limit: float
+) -> None:
+    """Clear in `wrong` what rounding accounts for. `limit` is the tolerance, which for integers is 0."""
+    count = sum(int(wrong[at].sum()) for at in chunks(wrong))
+    causes, patience = _causes(piece, name, value, count, limit)
+    if causes and 0 < count <= _MOST and not piece.reference.stateful:
+        got, exact = value[wrong], truth[wrong]
+        left, goal, deadline = torch.ones_like(got, dtype=torch.bool), count // 2, patience
+        for tries in itertools.count(1):
+            key = secret_seed()
+            for cause, sign in itertools.product(causes, (1, -1)):
+                neighbour = torch.as_tensor(cause.neighbour(sign * cause.step, key)[name], dtype=truth.dtype)
+                if neighbour.shape == truth.shape:
+                    left &= distance(got, near := neighbour[wrong], scale) > limit
+                    if cause.between:
+                        left &= ~((got.double() - exact.double()) * (near.double() - got.double()) > 0)
+            if (count := int(left.sum())) <= goal:
+                goal, deadline = count // 2, tries + patience
+            if not count or tries == deadline:
+                break
+        wrong[wrong.clone()] = left
+    # Two tied indices may come in either order, but not one of them twice.
+    is_ranking = piece.reference.ranks and value.dim() and value.dtype in (torch.int32, torch.int64)
+    if is_ranking and not _has_repeats(truth).any():
+        wrong |= _has_repeats(value) & (value != truth)
