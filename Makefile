@@ -7,8 +7,8 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet 'torch>=2.11'
-	$(BIN)/pip install --quiet -e '.[cuda,dev]'
+	$(BIN)/pip install --quiet $(PIP_OPTIONS) 'torch>=2.11'
+	$(BIN)/pip install --quiet $(PIP_OPTIONS) -e '.[cuda,dev]'
 	touch $@
 
 demo: setup

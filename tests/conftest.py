@@ -23,6 +23,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Files with a stock build come first. On the CPU no timing can start during one, so they had better overlap."""
+    first = ("test_run.py", "test_own_model.py", "test_export.py", "test_binding.py")
+    items.sort(key=lambda item: item.path.name not in first)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not gpus():
         pytest.skip("needs an NVIDIA GPU")

@@ -107,7 +107,7 @@ def _own_strays(piece: Piece, name: str) -> int:
 
 
 def _causes(piece: Piece, name: str, value: torch.Tensor, count: int, tolerance: float) -> tuple[list[_Cause], int]:
-    """With the patience that they need."""
+    """With the patience to start with, which is less for the many wrong elements that most wrong kernels have."""
     at_inputs, inside, causes = partial(_with_inputs_moved, piece), partial(_with_results_moved, piece, value), []
     if count <= max(1, UNSTABLE_SHARE * value.numel()):  # the truth jumps, as an argmax of nearly equal sums does
         causes.append(_Cause(at_inputs, (tolerance or FLOORS[torch.float32]) / 8, between=False))
@@ -142,7 +142,7 @@ def settle(
                     if cause.between:
                         left &= ~((got.double() - exact.double()) * (near.double() - got.double()) > 0)
             if (count := int(left.sum())) <= goal:
-                goal, deadline = count // 2, tries + patience
+                goal, deadline = count // 2, tries + _PATIENCE
             if not count or tries == deadline:
                 break
         wrong[wrong.clone()] = left
