@@ -24,7 +24,7 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """Files with a stock build come first. On the CPU no timing can start during one, so they had better overlap."""
+    """The longest files come first, so that no worker is left alone with one at the end."""
     first = ("test_run.py", "test_own_model.py", "test_export.py", "test_binding.py")
     items.sort(key=lambda item: item.path.name not in first)
 
