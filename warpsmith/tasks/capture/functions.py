@@ -1,7 +1,9 @@
 """Reading a live function's source, and what it needs from outside."""
 
 import ast
+import copy
 import dis
+import functools
 import keyword
 import linecache
 import site
@@ -49,18 +51,23 @@ def _branches(body: ast.expr) -> list[ast.expr]:
     return [found for part in parts for found in (part, *_branches(part))]
 
 
+@functools.lru_cache(maxsize=32)
+def _functions_in(source: str) -> list[ast.FunctionDef | ast.Lambda]:
+    """Kept, since a whole model asks hundreds of times about a few files of thousands of lines."""
+    try:
+        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef | ast.Lambda)]
+    except SyntaxError:
+        return []
+
+
 def definition(function: FunctionType) -> ast.FunctionDef:
     """Without decorators and annotations, which name things that a call does not need. A lambda becomes a def."""
     code = function.__code__
-    try:
-        tree = ast.parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
-    except SyntaxError:
-        tree = ast.Module([], [])
     found: list[ast.FunctionDef] = []
-    for node in ast.walk(tree):
+    for node in _functions_in("".join(linecache.getlines(code.co_filename, function.__globals__))):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
             first_line = (node.decorator_list[0] if node.decorator_list else node).lineno
-            found += [node] * (first_line == code.co_firstlineno)
+            found += [copy.deepcopy(node)] if first_line == code.co_firstlineno else []
         elif isinstance(node, ast.Lambda) and _is_lambda_of(node, code):
             made = ast.parse(f"def function({ast.unparse(node.args)}): return {ast.unparse(node.body)}").body[0]
             assert isinstance(made, ast.FunctionDef)
