@@ -5,6 +5,7 @@ import importlib
 import json
 import pickle
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -75,6 +76,21 @@ def test_certified_calls_reach_the_kernel(model):
     torch.testing.assert_close(model(x=x), expected(model, x))
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         torch.testing.assert_close(twin(x), expected(model, x))
+
+
+def test_a_build_has_its_own_folder_and_does_not_wait_for_one_that_was_killed(package, monkeypatch, tmp_path):
+    def killed(name, source, build_directory):
+        folders.append(build_directory)
+        Path(build_directory, "lock").touch(exist_ok=False)
+        raise KeyboardInterrupt
+
+    folders, build = [], importlib.import_module(f"{package.__name__}._build")
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    monkeypatch.setattr("torch.utils.cpp_extension.load_inline", killed)
+    for source in ("int a;", "int a;", "int b;"):
+        with pytest.raises(KeyboardInterrupt):
+            build.load_inline("same_name", source)
+    assert folders[0] == folders[1] != folders[2]
 
 
 def test_it_works_on_a_model_made_in_inference_mode(package, model):

@@ -1,6 +1,7 @@
 """The kernel's extensions: the certified binary where it fits this machine, and else torch's own build."""
 
 import contextlib
+import fcntl
 import hashlib
 import importlib.util
 import os
@@ -24,6 +25,12 @@ def read(name: str) -> str:
     return (HERE / "csrc" / name).read_bytes().decode()
 
 
+def _build_root() -> Path:
+    from torch.utils import cpp_extension
+
+    return Path(os.getenv("TORCH_EXTENSIONS_DIR") or cpp_extension.get_default_build_root())
+
+
 @contextlib.contextmanager
 def toolchain() -> Iterator[None]:
     """Show torch's builder where ninja and CUDA are, for this build alone."""
@@ -37,8 +44,7 @@ def toolchain() -> Iterator[None]:
         )
     cuda_paths = importlib.import_module("._cuda_paths", __package__)
     if toolkit := cuda_paths.find_toolkit():
-        root = os.getenv("TORCH_EXTENSIONS_DIR") or cpp_extension.get_default_build_root()
-        (links := Path(root, f"links-{torch.__version__}")).mkdir(parents=True, exist_ok=True)
+        (links := _build_root() / f"links-{torch.__version__}").mkdir(parents=True, exist_ok=True)
         cuda_paths.link_libraries(links)
         home, settings = str(toolkit[0]), settings | cuda_paths.build_environment(toolkit[0], links)
     before, home_before = {name: os.getenv(name) for name in settings}, cpp_extension.CUDA_HOME
@@ -65,24 +71,31 @@ def _prebuilt(folder: Path, *, is_python_module: bool) -> Any:
     return None
 
 
-def load_inline(*args: Any, **kwargs: Any) -> Any:
+def _place(args: Any, kwargs: Any) -> str:
     """A binary is filed under a hash of its sources and flags, so an edit to either is built."""
     recipe = repr((args[1:], sorted(item for item in kwargs.items() if item[0] not in _NOT_IN_THE_BINARY)))
     machine = f"torch-{torch.__version__}-{sys.implementation.cache_tag}-{platform.machine()}"
-    place = f"prebuilt/{machine}/{hashlib.sha256(recipe.encode()).hexdigest()[:16]}"
+    return f"{machine}/{hashlib.sha256(recipe.encode()).hexdigest()[:16]}"
+
+
+def _built(function: str, args: Any, kwargs: Any) -> Any:
+    """In a folder of its own, and under a lock that ends with this process."""
+    from torch.utils import cpp_extension
+
+    (folder := _build_root() / _place(args, kwargs)).mkdir(parents=True, exist_ok=True)
+    with (folder / "building").open("w") as turn, toolchain():
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        (folder / "lock").unlink(missing_ok=True)  # a killed build leaves it, and older torch then waits for ever
+        return getattr(cpp_extension, function)(*args, **kwargs | {"build_directory": str(folder)})
+
+
+def load_inline(*args: Any, **kwargs: Any) -> Any:
+    place = f"prebuilt/{_place(args, kwargs)}"
     if place not in loaded:
         extension = _prebuilt(HERE / place, is_python_module=kwargs.get("is_python_module", True))
-        if extension is None:
-            from torch.utils import cpp_extension
-
-            with toolchain():
-                extension = cpp_extension.load_inline(*args, **kwargs)
-        loaded[place] = extension
+        loaded[place] = _built("load_inline", args, kwargs) if extension is None else extension
     return loaded[place]
 
 
 def load(*args: Any, **kwargs: Any) -> Any:
-    from torch.utils import cpp_extension
-
-    with toolchain():
-        return cpp_extension.load(*args, **kwargs)
+    return _built("load", args, kwargs)
