@@ -1,6 +1,7 @@
 """Which wrong elements rounding alone accounts for. The reference is run again with errors of that size put in."""
 
 import itertools
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import _pytree as pytree
 
-from warpsmith.sandbox.judge.compare import FLOORS, UNSTABLE_SHARE, chunks, distance, floor_of
+from warpsmith.sandbox.judge.compare import CHUNK, FLOORS, UNSTABLE_SHARE, chunks, distance, floor_of
 from warpsmith.sandbox.judge.reference import Outputs, Piece
 from warpsmith.sandbox.judge.variations import is_float, multiply_by_value, secret_seed
 from warpsmith.sandbox.runtime import EagerMode, clone, flat
@@ -23,14 +24,17 @@ _TIED_SHARE = 0.01
 _GATHERED = 8
 # Only up to this many elements are looked into.
 _MOST = 1 << 22
-# How many pairs of tries in a row may bring little. Half of all pairs move a tie the right way.
+# How many pairs of tries in a row may fail to halve what is left. Half of all pairs move a tie the right way.
 _PATIENCE = 20
+# With a slow reference, this many are enough once they have taken this long.
+_FEW_PAIRS, _SECONDS = 4, 5.0
 
 
 def _move(tensor: torch.Tensor, step: float, key: int) -> None:
     """Up or down by a relative step. Equal magnitudes move alike, as they round alike."""
-    multiply_by_value(sizes := flat(tensor).abs(), 1 + step, 1 - step, key)
-    flat(tensor).copy_(sizes.copysign_(flat(tensor)))
+    for part in flat(tensor).split(CHUNK[tensor.device.type]):
+        multiply_by_value(sizes := part.abs(), 1 + step, 1 - step, key)
+        part.copy_(sizes.copysign_(part))
 
 
 def _has_repeats(indices: torch.Tensor, dim: int = -1) -> torch.Tensor:
@@ -132,8 +136,8 @@ def settle(
     causes, patience = _causes(piece, name, value, count, limit)
     if causes and 0 < count <= _MOST and not piece.reference.stateful:
         got, exact = value[wrong], truth[wrong]
-        left, goal, deadline = torch.ones_like(got, dtype=torch.bool), count // 2, patience
-        for tries in itertools.count(1):
+        left, goal, tries, since = torch.ones_like(got, dtype=torch.bool), count // 2, 0, time.monotonic()
+        while count and tries < (patience if time.monotonic() - since < _SECONDS else _FEW_PAIRS):
             key = secret_seed()
             for cause, sign in itertools.product(causes, (1, -1)):
                 neighbour = torch.as_tensor(cause.neighbour(sign * cause.step, key)[name], dtype=truth.dtype)
@@ -141,10 +145,9 @@ def settle(
                     left &= distance(got, near := neighbour[wrong], scale) > limit
                     if cause.between:
                         left &= ~((got.double() - exact.double()) * (near.double() - got.double()) > 0)
-            if (count := int(left.sum())) <= goal:
-                goal, deadline = count // 2, tries + _PATIENCE
-            if not count or tries == deadline:
-                break
+            count, tries = int(left.sum()), tries + 1
+            if count <= goal:
+                goal, patience, tries, since = count // 2, _PATIENCE, 0, time.monotonic()
         wrong[wrong.clone()] = left
     # Two tied indices may come in either order, but not one of them twice.
     is_ranking = piece.reference.ranks and value.dim() and value.dtype in (torch.int32, torch.int64)

@@ -29,6 +29,7 @@ from warpsmith.sandbox.worker.commands import Call, Disable, PeakMemory
 POISONS = (0xFF, 0x7F)
 # An ordinary number in every float type: a NaN would change `result + 0 * garbage`, and so seem to matter.
 FINITE_GARBAGE = 0x3F
+# Whole pages, so that every call's inputs are aligned alike.
 OFFSETS = range(0, 1 << 20, 4096)
 _MAY_SPIN = len(os.sched_getaffinity(0)) > 1
 
