@@ -10,7 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from warpsmith.sandbox.judge.compare import CHUNK, FLOORS, UNSTABLE_SHARE, chunks, distance, floor_of
-from warpsmith.sandbox.judge.reference import Outputs, Piece
+from warpsmith.sandbox.judge.reference import BREAKS, Outputs, Piece, as_tensor, is_the_devices
 from warpsmith.sandbox.judge.variations import is_float, multiply_by_value, secret_seed
 from warpsmith.sandbox.runtime import EagerMode, clone, flat
 
@@ -98,6 +98,14 @@ class _Cause(NamedTuple):
     step: float
     between: bool
 
+    def output(self, name: str, sign: int, key: int) -> torch.Tensor | None:
+        try:
+            return as_tensor(self.neighbour(sign * self.step, key)[name], exact=True)
+        except BREAKS as error:
+            if is_the_devices(error):
+                raise
+            return None
+
 
 def half_rounding(piece: Piece) -> float:
     """The floor of the coarsest half type among the inputs and weights, or 0 if there is none."""
@@ -140,8 +148,8 @@ def settle(
         while count and tries < (patience if time.monotonic() - since < _SECONDS else _FEW_PAIRS):
             key = secret_seed()
             for cause, sign in itertools.product(causes, (1, -1)):
-                neighbour = torch.as_tensor(cause.neighbour(sign * cause.step, key)[name], dtype=truth.dtype)
-                if neighbour.shape == truth.shape:
+                neighbour = cause.output(name, sign, key)
+                if neighbour is not None and neighbour.shape == truth.shape:
                     left &= distance(got, near := neighbour[wrong], scale) > limit
                     if cause.between:
                         left &= ~((got.double() - exact.double()) * (near.double() - got.double()) > 0)

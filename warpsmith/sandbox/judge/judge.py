@@ -23,7 +23,7 @@ from warpsmith.sandbox.judge.exam import Budget, Exam, Unsound
 from warpsmith.sandbox.judge.package import test_package
 from warpsmith.sandbox.judge.probe import Probe
 from warpsmith.sandbox.judge.problem import Problem
-from warpsmith.sandbox.judge.reference import BREAKS, InvalidTask
+from warpsmith.sandbox.judge.reference import BREAKS, InvalidTask, is_the_devices
 from warpsmith.sandbox.judge.requests import Certify, Describe, Evaluate, Profile, Request, Stage, TestPackage
 from warpsmith.sandbox.judge.roofline import measure_ceilings, roofline
 from warpsmith.sandbox.judge.session import Failed
@@ -280,7 +280,7 @@ class Judge:
                 raise Failed(failure.status, f"{cause}\n{failure.message}") from None
             raise
         except BREAKS as error:
-            if isinstance(error, torch.OutOfMemoryError) or "CUDA error" in str(error):
+            if is_the_devices(error):
                 raise
             raise InvalidTask(f"the reference failed on a later call: {explain(error, TASK_FILE)}") from error
         finally:

@@ -20,8 +20,8 @@ from warpsmith.sandbox.judge.compare import (
     is_far_off,
     scale_of,
 )
-from warpsmith.sandbox.judge.problem import Problem, Trial, as_tensor, compare_piece
-from warpsmith.sandbox.judge.reference import BREAKS, InvalidTask, Outputs, Piece
+from warpsmith.sandbox.judge.problem import Problem, Trial, compare_piece
+from warpsmith.sandbox.judge.reference import BREAKS, InvalidTask, Outputs, Piece, as_tensor
 from warpsmith.sandbox.judge.survey import Survey, describe, total_bytes
 from warpsmith.sandbox.judge.variations import Variation, move_weights, secret_seed
 from warpsmith.sandbox.runtime import flat

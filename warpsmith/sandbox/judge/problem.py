@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 from warpsmith.records import Facts, Precision, Task
 from warpsmith.sandbox.judge.borderline import settle
 from warpsmith.sandbox.judge.compare import Calibration, Comparison, compare, floor_of
-from warpsmith.sandbox.judge.reference import Inputs, Outputs, Piece, Reference
+from warpsmith.sandbox.judge.reference import Inputs, Outputs, Piece, Reference, as_tensor
 from warpsmith.sandbox.judge.variations import Variation, secret_seed
 from warpsmith.tasks import loading
 
@@ -20,13 +20,6 @@ from warpsmith.tasks import loading
 def draw(module: ModuleType, device: torch.device) -> Inputs:
     loading.seed_all(secret_seed(), device)
     return Inputs(*pytree.tree_flatten(loading.draw_inputs(module, device)))
-
-
-def as_tensor(value: Any, *, exact: bool = False) -> torch.Tensor | None:
-    """A Python float is compared like a float32 tensor. Other constants must be equal."""
-    if isinstance(value, float):
-        return torch.tensor(value, dtype=torch.float64 if exact else torch.float32)
-    return value if isinstance(value, torch.Tensor) else None
 
 
 def compare_piece(

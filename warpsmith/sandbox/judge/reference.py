@@ -22,6 +22,17 @@ class InvalidTask(Exception):
     pass
 
 
+def is_the_devices(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or "CUDA error" in str(error)
+
+
+def as_tensor(value: Any, *, exact: bool = False) -> torch.Tensor | None:
+    """A Python float is compared like a float32 tensor. Other constants must be equal."""
+    if isinstance(value, float):
+        return torch.tensor(value, dtype=torch.float64 if exact else torch.float32)
+    return value if isinstance(value, torch.Tensor) else None
+
+
 def name_outputs(value: Any, path: str = "output") -> Outputs:
     """The leaves of a result by their paths, spelled as native/harness.cpp spells them."""
     if isinstance(value, list | tuple | Mapping):
@@ -117,7 +128,7 @@ class Reference:
             fresh.default(inputs, seed)
             fresh.truth(inputs, seed)
         except BREAKS as error:
-            if isinstance(error, torch.OutOfMemoryError) or "CUDA error" in str(error):
+            if is_the_devices(error):
                 raise
             return True
         return False
