@@ -74,11 +74,11 @@ def definition(function: FunctionType) -> ast.FunctionDef:
             found.append(made)
     if not found:
         raise NoSource(f"the source of {function.__qualname__} cannot be read; define it in a file or a notebook cell")
-    for node in ast.walk(found[0]):
-        if isinstance(node, ast.arg):
-            node.annotation = None
-        elif isinstance(node, ast.FunctionDef):
-            node.returns = None
+    for part in ast.walk(found[0]):
+        if isinstance(part, ast.arg):
+            part.annotation = None
+        elif isinstance(part, ast.FunctionDef):
+            part.returns = None
     found[0].decorator_list = []
     return found[0]
 
