@@ -1,6 +1,7 @@
 """Packages, made and run on the GPU if there is one."""
 
 import copy
+import ctypes
 import importlib
 import json
 import pickle
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from samples import IMPORTS, KIT, ROWS, SCALED, SQUARE, on_cpu
+from samples import IMPORTS, PORTABLE_KIT, ROWS, SCALED, SQUARE, on_cpu
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from warpsmith.db.store import Store
@@ -76,6 +77,13 @@ def test_certified_calls_reach_the_kernel(model):
     torch.testing.assert_close(model(x=x), expected(model, x))
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         torch.testing.assert_close(twin(x), expected(model, x))
+
+
+def test_a_source_with_no_binary_is_built(package, monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    build, source = importlib.import_module(f"{package.__name__}._build"), 'extern "C" int three() { return 3; }'
+    library = build.load_inline("three", source, is_python_module=False, no_implicit_headers=True)
+    assert Path(library).is_relative_to(tmp_path) and ctypes.CDLL(library).three() == 3
 
 
 def test_a_build_has_its_own_folder_and_does_not_wait_for_one_that_was_killed(package, monkeypatch, tmp_path):
@@ -191,7 +199,7 @@ def get_inputs():
     return [{"x": torch.randn(3, 64)}, random.randint(2, 99)]
 """,
 )
-FOLDING = f"""{KIT}
+FOLDING = f"""{PORTABLE_KIT}
 run = kernel("float* x, float* gain, float* out", "out[i] = x[i] * gain[i % 64] + 1;")
 torch.backends.cuda.matmul.allow_tf32 = True
 

@@ -1,8 +1,6 @@
 """The loop from the command line: a real server, compiler, judge and database."""
 
 import signal
-import subprocess
-import sys
 import threading
 
 import pytest
@@ -57,13 +55,8 @@ def test_a_run_is_fed_back_stored_replayed_and_exported(cli, run):
     replayed = cli("replay", "--run", result["run_id"], "--json")
     assert (replayed.code, [row["status"] for row in replayed.rows]) == (1, statuses)
 
-    (exported,) = cli("export", "square", "-o", "out", "--attempt", 5, "--json").rows
-    script = f"""import sys, torch
-sys.modules["warpsmith"] = None
-from {exported["module"]} import ModelNew
-print(ModelNew()(torch.tensor([3.0])).item())"""
-    env = {"PATH": "/usr/bin:/bin", "TORCH_EXTENSIONS_DIR": str(cli.folder / "built")}
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=exported["path"], env=env) == b"10.0\n"
+    (exported,) = cli("export", "square", "-o", "out", "--attempt", 5, "--format", "kernelbench", "--json").rows
+    assert (cli.folder / exported["path"] / f"{exported['module']}.py").read_text() == on_cpu()
     assert "not empty" in cli("export", "square", "-o", "out").err
     assert cli("export", "square", "-o", "other", "--attempt", 3).code == 1
 
