@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from warpsmith.sandbox.build.builder import build
 from warpsmith.sandbox.build.runtime import build_runtime
 from warpsmith.sandbox.build.spec import Spec
@@ -53,6 +55,7 @@ for name in sys.argv[4:]:
 """
 
 
+@pytest.mark.slow
 def test_arguments_results_and_errors_are_the_stock_bindings(compiler):
     spec = Spec("echo", SOURCE, functions=FUNCTIONS, cflags=("-O3", "-march=native", "-fopenmp"))
     stock_spec = Spec("echo", SOURCE, functions=FUNCTIONS)

@@ -45,6 +45,7 @@ def test_the_cluster_keeps_the_sandboxs_contract(cluster, rules):
         assert (verdict.status, verdict.speedups().keys()) == (Status.CORRECT, {"eager"})
 
 
+@pytest.mark.slow
 def test_a_lost_node_loses_and_doubles_no_attempt(cluster, cli):
     node = cluster.add_node(**NODE)
     tasks = [cli.write(f"task{at}.py", SQUARE.source + "\n" * at) for at in range(2)]

@@ -216,6 +216,7 @@ class ModelNew(Model):
 """
 
 
+@pytest.mark.slow
 def test_a_kernel_that_writes_to_its_inputs_its_weights_and_torchs_settings_is_packaged(sandbox, rules, tmp_path):
     package = export(sandbox, rules, tmp_path, AWKWARD, FOLDING, "awkward_kernel")
     package.set_strict()

@@ -124,6 +124,7 @@ print(json.dumps([result.verdict.status, "rms_norm" in result.source]))
 """
 
 
+@pytest.mark.slow
 def test_optimize_in_a_notebook_returns_a_drop_in_on_the_trained_weights(cli):
     shell = "import json, sys, IPython; IPython.InteractiveShell(user_ns=dict(json=json, url=sys.argv[1]))"
     with Server(says(fenced(RMS_NORM))) as server:

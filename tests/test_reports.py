@@ -43,6 +43,7 @@ def test_the_page_shows_a_models_markup_as_text_in_a_browser(cli):
     assert {markup, "-old\n", f"+{markup}\n"} <= set(texts)
 
 
+@pytest.mark.slow
 def test_replay_best_names_what_changed_and_fails_on_a_regression(cli):
     cli("eval", cli.write("square.py", SQUARE.source), cli.write("kernel.py", on_cpu(inside="time.sleep(0.001)")))
     store = Store(str(cli.folder / "warpsmith.db"))

@@ -131,6 +131,7 @@ def test_a_dead_endpoint_is_named(cli, run):
     assert f"{server.url} failed 3 times: cannot connect" in done.err
 
 
+@pytest.mark.slow
 def test_the_demo_says_that_it_is_recorded_and_measures_live(cli):
     done = cli("demo", "--json", WARPSMITH_BASELINES="eager,compile")
     assert "recorded" in done.err
