@@ -51,3 +51,14 @@ def test_a_fault_gets_its_status_and_spoils_nothing(sandbox, rules, task, source
 @cases("invalid")
 def test_a_task_that_proves_nothing_is_invalid(sandbox, rules, task, source, expected):
     check(sandbox, rules, task, source, expected)
+
+
+@pytest.mark.parametrize(("name", "most"), [("quantised_at_a_tie", 0.03), ("quantised_from_bfloat16", 0.25)])
+def test_a_package_may_stray_from_pytorchs_integers_about_as_an_honest_kernel_does(sandbox, rules, name, most):
+    task = load(CASES / "honest" / f"{name}.py").values[0]
+    allowed = sandbox.describe(task, rules, with_baselines=False, with_signature=True).signature.stray_share
+    exec(task.source, names := {})
+    (x,) = names["get_inputs"]()
+    wanted, scale = names["Model"]()(x)
+    strays = (x.float() * (1 / scale.float())).round() != wanted
+    assert strays.float().mean() < allowed <= most

@@ -113,6 +113,15 @@ def half_rounding(piece: Piece) -> float:
     return max([0.0, *(floor_of(x.dtype) for x in values if is_float(x) and x.itemsize == 2)])
 
 
+def stray_share(piece: Piece, own: float, size: int) -> float:
+    """How much of an integer output may differ from PyTorch's, of which the share `own` differs from the truth."""
+    if not half_rounding(piece):
+        return UNSTABLE_SHARE
+    if piece.reference.ranks:  # equal scores are common, and PyTorch orders them as the truth does
+        return ROUNDED_SHARE
+    return min(ROUNDED_SHARE, _TIED_SHARE + 3 * own + _BY_CHANCE / max(1, size))
+
+
 def _own_strays(piece: Piece, name: str) -> int:
     own, truth = piece.own(name), piece.truth[name]
     return int((own != truth).count_nonzero()) if own.shape == truth.shape else 0

@@ -11,10 +11,10 @@ import torch
 from torch.utils import _pytree as pytree
 
 from warpsmith.records import Signature
-from warpsmith.sandbox.judge.borderline import ROUNDED_SHARE
-from warpsmith.sandbox.judge.compare import FEW, UNSTABLE_SHARE, floor_of
+from warpsmith.sandbox.judge.borderline import stray_share
+from warpsmith.sandbox.judge.compare import FEW, floor_of
 from warpsmith.sandbox.judge.problem import Problem, draw
-from warpsmith.sandbox.judge.reference import Inputs
+from warpsmith.sandbox.judge.reference import Inputs, Piece
 from warpsmith.tasks import loading
 
 # Enough draws to see that a random size or flag is not a constant.
@@ -115,22 +115,26 @@ def _calls(problem: Problem) -> tuple[list[Any], list[Any], list[int], bool]:
     return calls, results, changed, not torch.equal(state, generator.get_state())
 
 
-def _stray_share(problem: Problem) -> float:
-    """How many elements an honest kernel may round to another side than PyTorch does."""
-    values = [*problem.facts.inputs, *problem.facts.weights]
-    has_integers = any(form.dtype and not floor_of(form.dtype) for form in problem.expected.values())
-    return ROUNDED_SHARE if has_integers and any(x.dtype in ("float16", "bfloat16") for x in values) else UNSTABLE_SHARE
+def _margins(problem: Problem, inputs: Inputs) -> tuple[float, float]:
+    """For the package's tests: the scale of outputs too few to have their own, and the share of integers that stray."""
+    piece, priors = Piece(problem.reference, inputs, 0, None), problem.trials[0].priors
+    sizes = {value.name: torch.Size(value.shape).numel() for value in problem.facts.outputs if value.name in priors}
+    integers = [name for name, form in problem.expected.items() if form.dtype and not floor_of(form.dtype)]
+    scales = [priors[name].scale for name, size in sizes.items() if size < FEW]
+    shares = [stray_share(piece, priors[name].unstable, size) for name, size in sizes.items() if name in integers]
+    return max(scales, default=0.0), max(shares, default=0.0)
 
 
 def signature(problem: Problem) -> Signature:
     if problem.reference.stateful:
         return Signature(obstacle="it keeps state from call to call, which a kernel and its fallback cannot share")
-    training_matters = _training_matters(problem, draw(problem.module, problem.device))
+    inputs = draw(problem.module, problem.device)
+    (least_scale, strays), training_matters = _margins(problem, inputs), _training_matters(problem, inputs)
+    del inputs
     calls, results, changed, is_random = _calls(problem)
     parameters = inspect.signature(problem.reference.model.forward).parameters.values()
     names = [part.name for part in parameters if part.kind in (part.POSITIONAL_ONLY, part.POSITIONAL_OR_KEYWORD)]
-    few = [value.name for value in problem.facts.outputs if torch.Size(value.shape).numel() < FEW]
-    writer, priors = _Writer(problem), problem.trials[0].priors
+    writer = _Writer(problem)
     try:
         if not all(isinstance(value, torch.Tensor) for value in problem.weights.values()):
             raise _Obstacle("its state_dict holds something other than tensors")
@@ -142,8 +146,8 @@ def signature(problem: Problem) -> Signature:
             training_matters=training_matters,
             is_random=is_random,
             construct_on_device=problem.construct_on_device,
-            least_scale=max([0.0, *(prior.scale for name, prior in priors.items() if name in few)]),
-            stray_share=_stray_share(problem),
+            least_scale=least_scale,
+            stray_share=strays,
         )
     except _Obstacle as obstacle:
         return Signature(obstacle=str(obstacle))
