@@ -5,6 +5,7 @@ import copy
 import importlib
 import unittest
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -39,6 +40,21 @@ def wrong_share(value: Any, expected: Any, op: Op) -> float:
         for x, y in zip(values, wanted, strict=True)
     )
     return wrong / max(1, expected.numel())
+
+
+def through_a_graph(model: torch.nn.Module, *inputs: Any) -> Any:
+    """A graph keeps the numbers and sizes that it was captured with. Tensors get their values only for the replay."""
+    tensors = [x for x in pytree.tree_leaves(inputs) if isinstance(x, torch.Tensor) and x.is_cuda]
+    saved: list[Any] = [(x.untyped_storage(), x.untyped_storage().clone()) for x in tensors]
+    for storage, _ in saved:
+        storage.fill_(0)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        output = model(*inputs)
+    for storage, values in saved:
+        storage.copy_(values)
+    graph.replay()
+    torch.cuda.synchronize()
+    return output
 
 
 class Case:
@@ -134,19 +150,5 @@ class KernelTest(unittest.TestCase):
     @unittest.skipIf(any(op.workload.waits_for_host for op in guard.ops), "the kernel's call waits for the GPU")
     def test_cuda_graph(self) -> None:
         for case in self.cases():
-            held, graph = case.inputs(0), torch.cuda.CUDAGraph()
-            case.model(*held)
-            with torch.cuda.graph(graph):
-                output = case.model(*held)
-
-            def replay(*inputs: Any, held: Any = held, graph: Any = graph, output: Any = output) -> Any:
-                leaves = zip(pytree.tree_leaves(held), pytree.tree_leaves(inputs), strict=True)
-                tensors = [(mine, given) for mine, given in leaves if isinstance(mine, torch.Tensor)]
-                for mine, given in tensors:
-                    mine.copy_(given)
-                graph.replay()
-                for mine, given in tensors:
-                    given.copy_(mine)
-                return output
-
-            self.compare(case, replay, 1)
+            case.model(*case.inputs(1))
+            self.compare(case, partial(through_a_graph, case.model), 1)
