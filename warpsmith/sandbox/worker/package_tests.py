@@ -25,6 +25,9 @@ def _check(test: Any) -> dict[str, str]:
 
 def run_tests() -> dict[str, Any]:
     """The checks, and the library that was loaded for each place where the package looks for a binary."""
+    from torch._inductor import config
+
+    config.cpp.vec_isa_ok = False  # the graph holds only the op, and trying each vector ISA takes most of the compile
     tests = importlib.import_module(f"{PACKAGE_NAME}.test_kernel").KernelTest
     checks = [_check(test) for test in unittest.defaultTestLoader.loadTestsFromTestCase(tests)]
     loaded = sys.modules[f"{PACKAGE_NAME}._build"].loaded
