@@ -10,6 +10,7 @@ from warpsmith.records import Status
 from warpsmith.sandbox.build.builder import build
 from warpsmith.sandbox.build.discover import discover
 from warpsmith.sandbox.build.fast import build_fast
+from warpsmith.sandbox.build.only import build_one
 from warpsmith.sandbox.build.spec import Unsupported
 from warpsmith.sandbox.build.streams import launch_on_current_stream
 
@@ -63,6 +64,34 @@ def test_the_split_build_runs_correctly(sandbox, rules, path):
     verdict = sandbox.evaluate(SQUARE, candidate(path.read_text()), rules)
     assert verdict.status is Status.CORRECT, verdict.message
     assert verdict.own_share > 0
+
+
+SERIALISED = candidate(
+    PLAIN
+    + """
+__global__ void product(float* d, unsigned long long a, unsigned long long b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n8k8.f32.tf32.tf32 {%0, %1, %2, %3}, %4, %5, 1, 1, 1;"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "l"(a), "l"(b));
+  printf("a call while the product is in flight");
+  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;");
+}
+""",
+    flags=["-gencode=arch=compute_90a,code=sm_90a"],
+)
+WARNING = "ptxas warns that wgmma.mma_async instructions are serialized"
+
+
+def test_a_build_passes_on_a_warning_about_speed_even_from_the_cache(compiler):
+    assert [WARNING in build_one(compiler, SERIALISED, "sm_90").message for _ in range(2)] == [True, True]
+    assert build_one(compiler, candidate(PLAIN), "sm_90").message == ""
+
+
+@pytest.mark.gpu
+def test_a_verdict_passes_on_a_warning_about_speed(sandbox, rules):
+    if sandbox.backend.arch != "sm_90":
+        pytest.skip("needs a GPU with wgmma")
+    verdict = sandbox.evaluate(SQUARE, SERIALISED, rules)
+    assert verdict.status is Status.CORRECT and verdict.notes[0].startswith(WARNING)
 
 
 def test_editing_a_kernel_rebuilds_only_the_device_unit(compiler):

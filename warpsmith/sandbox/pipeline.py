@@ -69,6 +69,11 @@ class _Builds:
     def can_run(self, spec: Spec) -> bool:
         return self._backend.kind == "cuda" or not spec.cuda
 
+    def notes(self) -> list[str]:
+        results = self.results.values()
+        slow = [f"it took the slow build: {built.why_stock}" for built in results if built.why_stock]
+        return slow[:1] + [warning for built in results if built.extension for warning in built.extension.warnings]
+
     def info(self) -> BuildInfo | None:
         if not self.results:
             return None
@@ -160,8 +165,8 @@ class Pipeline:
                 builds.add([answer])
 
         answer = _guarded(judge, rules)
-        if isinstance(answer, Verdict) and (why := [x.why_stock for x in builds.results.values() if x.why_stock]):
-            answer = answer.model_copy(update={"notes": (*answer.notes, f"it took the slow build: {why[0]}")})
+        if isinstance(answer, Verdict):
+            answer = answer.model_copy(update={"notes": (*answer.notes, *builds.notes())})
         return answer, builds.info()
 
 

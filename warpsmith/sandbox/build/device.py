@@ -25,6 +25,8 @@ _HEADERS = {
 _MISSING = re.compile(r'identifier "(\w+)" is undefined|(\w+) is not a template')
 _MAY_BE_TORCHS = re.compile(r"C10_|AT_|TORCH_|CUDA_KERNEL_|TH[A-Z]|Py|.*_(MAX|MIN)$|\w+_t$")
 _NEEDS_A_HEADER = re.compile(r"namespace|followed by \"::\"|has no member|incomplete")
+_LOSS_OF_SPEED = re.compile(r"^ptxas .*Potential Performance Loss: (.{,300})", re.MULTILINE)
+_MAX_WARNINGS = 3
 
 
 def without_blank_lines(source: str) -> str:
@@ -55,6 +57,12 @@ def _is_own(output: str, parts: Split, source: str) -> bool:
         return not (opened or name in parts.host_only or _MAY_BE_TORCHS.match(name))
     line = "".join(source.split("\n")[errors[0].line - 1 : errors[0].line])
     return not (_NEEDS_A_HEADER.search(errors[0].message) and "::" in line) and not _MAY_BE_TORCHS.match(line.strip())
+
+
+def speed_warnings(entry: Path) -> tuple[str, ...]:
+    """No profile shows these: serialised wgmma instructions, say, or an ignored setmaxnreg."""
+    found = dict.fromkeys(_LOSS_OF_SPEED.findall((entry / "ptxas.txt").read_text()))
+    return tuple(f"ptxas warns that {text.rstrip('.')}" for text in found)[:_MAX_WARNINGS]
 
 
 def build_device(

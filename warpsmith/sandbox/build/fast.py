@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from warpsmith.sandbox.build.compiler import Compiler
-from warpsmith.sandbox.build.device import build_device
+from warpsmith.sandbox.build.device import build_device, speed_warnings
 from warpsmith.sandbox.build.flags import sort_flags
 from warpsmith.sandbox.build.host import Host
 from warpsmith.sandbox.build.spec import BuildTimeout, CompileError, Extension, Spec, Unsupported
@@ -73,4 +73,5 @@ def build_fast(compiler: Compiler, spec: Spec, arch: str) -> Extension:
         fatbin=f"{device_entry.name}/device.fatbin",
         kernels=tuple(sorted(kernels)),
         variables=tuple((name, size, flag) for name, size, flag in built["variables"] if name in linked["variables"]),
+        warnings=speed_warnings(device_entry),
     )

@@ -69,9 +69,10 @@ def build_one(compiler: Compiler, source: str, arch: str, *, stock: bool = False
     except (Refusal, BuildTimeout) as failure:
         error = str(failure)
     notes = [f"took the stock build: {built.why_stock}" for built in results if built.why_stock]
-    notes += [note for built in results if built.extension for note in _spills(compiler, built.extension)]
+    extensions = tuple(built.extension for built in results if built.extension)
+    notes += [note for extension in extensions for note in (*_spills(compiler, extension), *extension.warnings)]
     message = with_hint(error, source) or "\n".join(notes if results else ["it asks for no extension to be built"])
-    status, extensions = "compile_error" if error else "built", tuple(b.extension for b in results if b.extension)
+    status = "compile_error" if error else "built"
     return Result(status, message, slowest_path(results), time.perf_counter() - began, extensions)
 
 

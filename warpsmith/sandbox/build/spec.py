@@ -101,6 +101,7 @@ class Extension:
     """A built extension. `library` and `fatbin` are relative to the cache's entries, so it can change machines.
 
     A fatbin's `kernels` are mangled names, and its `variables` are (name, bytes, is constant memory).
+    `warnings` are those in which ptxas foresees a loss of speed.
     """
 
     binding: Literal["light", "pybind", "none"]
@@ -109,6 +110,7 @@ class Extension:
     fatbin: str | None = None
     kernels: tuple[str, ...] = ()
     variables: tuple[tuple[str, int, bool], ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def entries(self) -> list[str]:
@@ -120,8 +122,10 @@ class Extension:
     @classmethod
     def loads(cls, text: str) -> Self:
         fields = json.loads(text)
-        variables = tuple(map(tuple, fields["variables"]))
-        return cls(**{**fields, "kernels": tuple(fields["kernels"]), "variables": variables})
+        fields["variables"] = list(map(tuple, fields["variables"]))
+        for name, value in fields.items():
+            fields[name] = tuple(value) if isinstance(value, list) else value
+        return cls(**fields)
 
 
 @dataclass(frozen=True)
