@@ -59,6 +59,8 @@ with torch.no_grad():
     before = model(tokens).logits
     assert len(kernel.swap(model)) == 5
     torch.testing.assert_close(model(tokens).logits, before)
+    kernel.set_strict(False)
+    torch.testing.assert_close(model(tokens[:1]).logits, before[:1])  # a shape that goes to the reference
 """
 
 
