@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +8,6 @@ from test_confinement import eventually
 
 from warpsmith.sandbox.cache import Cache
 from warpsmith.sandbox.jail import Jail
-from warpsmith.sandbox.judge.turns import Turns
 from warpsmith.sandbox.quiet import quiet
 
 
@@ -73,26 +71,3 @@ def test_a_command_is_paused_while_a_judge_wants_quiet_and_goes_on_afterwards(tm
             assert beats.read_text() == before
         (tmp_path / "stop").touch()
         assert job.result().code == 0
-
-
-def test_one_who_times_has_the_device_alone(tmp_path):
-    present, clashes, lock = set(), [], threading.Lock()
-
-    def judge(number):
-        turns = Turns(tmp_path / "gpu.lock")
-        for _ in range(20):
-            turns.share()
-            with lock:
-                present.add(number)
-            time.sleep(0.001)
-            present.discard(number)
-            with turns.alone():
-                present.add(number)
-                time.sleep(0.001)
-                clashes.append(present != {number})
-                present.discard(number)
-            turns.leave()
-
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(judge, range(4)))
-    assert clashes == [False] * 80

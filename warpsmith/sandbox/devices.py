@@ -24,6 +24,7 @@ class Device:
     identity: str = ""
     arch: str = DEFAULT_ARCH
     slot: int = 0
+    memory: int = 0
 
     def lock(self, cache: Path) -> Path:
         """A GPU is shared by all users of the machine. Nobody can claim the CPU, so its lock is only among our own."""
@@ -63,7 +64,9 @@ def gpus() -> tuple[Device, ...]:
         slot = next((at for at, known in enumerate(machine_gpus()) if known == address.value.decode().lower()), index)
         prefix = "MIG" if b"MIG" in name.value else "GPU"
         arch = f"sm_{major.value}{minor.value}"
-        found.append(Device("cuda", name.value.decode(), f"{prefix}-{uuid.UUID(bytes=identity.raw)}", arch, slot))
+        driver.cuDeviceTotalMem_v2(ctypes.byref(memory := ctypes.c_size_t()), index)
+        label = f"{prefix}-{uuid.UUID(bytes=identity.raw)}"
+        found.append(Device("cuda", name.value.decode(), label, arch, slot, memory.value))
     return tuple(found)
 
 

@@ -17,6 +17,14 @@ from warpsmith.sandbox.judge.requests import Request, Setup
 from warpsmith.sandbox.judges import Judges
 from warpsmith.sandbox.options import Options
 
+# A judge has up to seven workers, each with a CUDA context and its own tensors. Twelve judges overfill 80 GB.
+_GPU_BYTES_PER_JUDGE = 16 << 30
+
+
+def default_judges(devices: Sequence[Device], builders: int) -> int:
+    """How many to have on each of these GPUs, which are all of one model."""
+    return max(1, min(4, builders // (2 * len(devices)), devices[0].memory // _GPU_BYTES_PER_JUDGE))
+
 
 class LocalBackend:
     def __init__(self, devices: Sequence[Device], options: Options) -> None:
@@ -33,7 +41,7 @@ class LocalBackend:
         self.builders = options.builders or len(self._cores.general)
         self._builders = threading.Semaphore(self.builders)
         self._machine = contextlib.nullcontext() if on_gpu else threading.Lock()
-        per_device = options.judges or (max(1, min(4, self.builders // (2 * len(devices)))) if on_gpu else 1)
+        per_device = options.judges or (default_judges(devices, self.builders) if on_gpu else 1)
         self.judges = Judges(devices, per_device, self._setup)
         self.width = self.builders + 2 * self.judges.capacity if on_gpu else 1
 

@@ -2,8 +2,10 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -24,6 +26,10 @@ from warpsmith.text import shorten
 
 # torch.compile can take minutes, and a baseline's time is no fault of the candidate's.
 BASELINE_TIMEOUT = 900.0
+# Baselines compile for this long between two pauses, so that a stream of others' timings cannot starve them.
+_COMPILE_SLICE_SECONDS = 2.0
+# A stopped worker's queued kernels still run. Inductor's autotuner queues some tens of milliseconds of them.
+_DRAIN_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -118,9 +124,22 @@ class Bench:
         useful = self.problem.device.type == "cuda" and not self.problem.large
         return [name for name in names if useful or "graph" not in name] or ["eager"]
 
+    def _give_way(self, exams: Collection[Exam]) -> None:
+        """Let others time now. Else they would wait out a whole torch.compile, and all newcomers behind them."""
+        turns = self.machine.turns
+        if not turns.keeps_one_waiting(after=_COMPILE_SLICE_SECONDS):
+            return
+        for exam in exams:
+            exam.session.pause()
+        time.sleep(_DRAIN_SECONDS)
+        turns.leave()
+        turns.share()
+        for exam in exams:
+            exam.session.resume()
+
     def start_baselines(self, names: Sequence[str]) -> dict[str, Exam]:
         exams = {name: self.start(replace(self.subject(), baseline=name)) for name in names}
-        self._each(exams, self.finish_loading)
+        self._each(exams, lambda exam: exam.session.wait_done(partial(self._give_way, exams.values())))
         # A graph is captured on the second or third call, which the checks cover.
         self._each(exams, lambda exam: exam.check(1))
         return exams

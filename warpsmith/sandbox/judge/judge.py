@@ -36,6 +36,7 @@ PROBE_SECONDS = 600
 BASELINES_LAST_SECONDS = 24 * 3600
 _KEPT_PROBLEMS, _KEPT_WEIGHT_BYTES = 8, 64 << 20
 _BASELINES = TypeAdapter(tuple[Baseline, ...])
+_GPU_IS_FULL = "\nOther judges and programs hold GPU memory too; try `--judges 1`, and see `nvidia-smi`."
 _NO_OWN_KERNEL = (
     "the output is still right with the candidate's own kernels switched off, so PyTorch does all the work; "
     "a kernel of its own must compute part of the result"
@@ -65,7 +66,7 @@ class Judge:
         try:
             try:
                 return self._answer(request)
-            except (torch.OutOfMemoryError, Failed, RuntimeError) as error:
+            except (Failed, InfraError, RuntimeError) as error:
                 if "out of memory" not in str(error) or self._machine.turns.is_staying_alone:
                     raise
             self.tidy()  # the memory may have been another judge's
@@ -80,7 +81,8 @@ class Judge:
         except InvalidTask as error:
             verdict = self._verdict(request, Status.INVALID_TASK, str(error))
         except (InfraError, OSError, torch.OutOfMemoryError) as error:
-            verdict = self._verdict(request, Status.INFRA_ERROR, str(error)[:600])
+            advice = _GPU_IS_FULL if self._device.type == "cuda" and "out of memory" in str(error) else ""
+            verdict = self._verdict(request, Status.INFRA_ERROR, str(error)[:600] + advice)
         if isinstance(request, Describe):
             return TaskReport(environment=self._environment, refusal=verdict)
         return Certificate(source=request.source, verdict=verdict) if isinstance(request, Certify) else verdict
@@ -228,6 +230,7 @@ class Judge:
 
     def _certify(self, bench: Bench, exam: Exam, request: Certify) -> Certificate:
         self._check(exam, CERTIFY)
+        exam.session.pause()  # others may time while the baselines compile
         names = bench.baseline_names()
         exams = bench.start_baselines(names)
         timings = bench.time({"": exam, **exams}, CERTIFY, request.source)

@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
@@ -88,9 +89,14 @@ class Session:
             kill_tree(self.pid)
 
     def pause(self) -> None:
-        """Stop the worker, with every thread and process that it has started, until the next `send`."""
+        """Stop the worker, with every thread and process that it has started, until `resume` or the next `send`."""
         self._signal(signal.SIGSTOP)
         self._paused = True
+
+    def resume(self) -> None:
+        if self._paused:
+            self._signal(signal.SIGCONT)
+            self._paused = False
 
     def _signal(self, number: int) -> None:
         if self.pid:
@@ -105,9 +111,7 @@ class Session:
         return self._forks.reap(pid) if pid else 0
 
     def send(self, command: object) -> None:
-        if self._paused:
-            self._signal(signal.SIGCONT)
-            self._paused = False
+        self.resume()
         with contextlib.suppress(OSError):  # the next wait finds out why
             self._control.sendall(pickle.dumps(command))
         if self._holding:
@@ -119,8 +123,9 @@ class Session:
         with contextlib.suppress(OSError):
             self._doorbell.send(b"\0")
 
-    def wait_done(self) -> Said:
-        said = self._wait()
+    def wait_done(self, meanwhile: Callable[[], None] | None = None) -> Said:
+        """`meanwhile` is called several times a second, and its time is not the worker's."""
+        said = self._wait(meanwhile)
         if said is None:
             raise Failed(Status.REJECTED, _FORGERY)
         return said
@@ -131,7 +136,7 @@ class Session:
             raise Failed(Status.REJECTED, _FORGERY)
         self._holding = True
 
-    def _wait(self) -> Said | None:
+    def _wait(self, meanwhile: Callable[[], None] | None = None) -> Said | None:
         """Wait for the worker to say "done", or, with None, for the doorbell."""
         began = watched = time.monotonic()
         try:
@@ -155,6 +160,9 @@ class Session:
                     return None
                 if self._spent + now - began > self._timeout:
                     raise Failed(Status.TIMEOUT, f"the candidate ran for more than {self._timeout:g} s")
+                if meanwhile:
+                    meanwhile()
+                    self._spent -= time.monotonic() - now
         finally:
             self._spent += time.monotonic() - began
 

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,7 +23,7 @@ class Turns:
 
     def __init__(self, lock: Path) -> None:
         self._room, self._door = _open(lock), _open(lock.with_suffix(".door"))
-        self._mode = fcntl.LOCK_UN
+        self._mode, self._entered = fcntl.LOCK_UN, 0.0
         self._stay_alone = False
 
     def _switch(self, mode: int) -> None:
@@ -34,7 +35,7 @@ class Turns:
             fcntl.flock(self._door, fcntl.LOCK_EX)
             fcntl.flock(self._room, mode)
             fcntl.flock(self._door, fcntl.LOCK_UN)
-        self._mode = mode
+        self._mode, self._entered = mode, time.monotonic()
 
     def share(self) -> None:
         self._switch(fcntl.LOCK_EX if self._stay_alone else fcntl.LOCK_SH)
@@ -47,6 +48,17 @@ class Turns:
     @property
     def is_staying_alone(self) -> bool:
         return self._stay_alone
+
+    def keeps_one_waiting(self, after: float) -> bool:
+        """Whether somebody is at the door, once we have shared the room for this many seconds."""
+        if self._mode != fcntl.LOCK_SH or time.monotonic() - self._entered < after:
+            return False
+        try:
+            fcntl.flock(self._door, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        fcntl.flock(self._door, fcntl.LOCK_UN)
+        return False
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
