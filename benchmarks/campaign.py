@@ -37,12 +37,13 @@ def winner(task: Task) -> str:
 def measure(sandbox: Pipeline, task: Task) -> Result:
     certificate = sandbox.certify(task, winner(task), RULES)
     first = best = certificate.verdict
+    remarks = [certificate.failure]
     if certificate.failure:
-        first = best = Verdict(status="incorrect", message=certificate.failure)
+        first = best = best.model_copy(update={"timing": None})
     elif (path := FIRST_ATTEMPTS / f"{task.name}.py").exists():
         first = sandbox.evaluate(task, path.read_text(), RULES.model_copy(update={"baselines": ("eager",)}))
         first = first.model_copy(update={"baselines": best.baselines})
-    remarks = [best.message, first.message and f"first attempt: {first.message}"]
+        remarks.append(first.message and f"first attempt: {first.message}")
     remarks += [f"{check.name} {check.result}: {check.detail}" for check in certificate.checks if check.detail]
     remarks += [f"{baseline.name} {baseline.note}" for baseline in best.baselines if baseline.note]
     for remark in filter(None, remarks):
@@ -52,7 +53,7 @@ def measure(sandbox: Pipeline, task: Task) -> Result:
 
 def standing(verdict: Verdict, clock: Clock) -> str:
     if not verdict.timing:
-        return "not certified"
+        return "not measured" if verdict.status.blameless else "not certified"
     outcome = {"tie": ", a tie", "slower": ", a loss"}.get(verdict.outcome(clock) or "", "")
     ratio = f"{verdict.speedup(clock) or 0:.2f}x of {verdict.rival(clock)}"
     return f"{duration(verdict.timing.on(clock).median)}, {ratio}{outcome}"
@@ -85,9 +86,11 @@ def main() -> None:
         for job in as_completed([threads.submit(measure, sandbox, task) for task in tasks]):
             results.append(job.result())
             name, first, best = results[-1]
-            opening = " / ".join(means([first])) if first.timing else first.status
+            opening = " / ".join(means([first])) if first.timing else standing(first, "latency")
             print_row(name, opening, *(standing(best, clock) for clock in CLOCKS), floor(best))
     _, firsts, bests = map(list, zip(*results, strict=True))
+    if any(verdict.status.blameless for verdict in firsts + bests):
+        sys.exit("There is no mean, since some tasks could not be measured.")
     print_row("Geometric mean", " / ".join(means(firsts)), *means(bests), "")
 
 
