@@ -35,7 +35,7 @@ PyObject* dispatch(PyObject* self, PyObject* const* arguments, Py_ssize_t count,
     END_HANDLE_TH_ERRORS
   } catch (const BadArgument& bad) {
     auto detail = c10::str("argument ", bad.index + 1, " (a Python ", Py_TYPE(arguments[bad.index])->tp_name,
-                           ") does not convert to ", bad.expected);
+                           ") does not convert to the C++ type ", bad.expected);
     return PyErr_Format(PyExc_TypeError, refusal, function->name, detail.c_str());
   } catch (...) {
     return PyErr_Format(PyExc_RuntimeError, "Caught an unknown exception!");
