@@ -62,3 +62,32 @@ def test_a_package_may_stray_from_pytorchs_integers_about_as_an_honest_kernel_do
     wanted, scale = names["Model"]()(x)
     strays = (x.float() * (1 / scale.float())).round() != wanted
     assert strays.float().mean() < allowed <= most
+
+
+# It takes scaled inputs while it is probed, which is four calls. Later its float32 product may overflow on them.
+OVERFLOWS_LATER = """
+large_calls = []
+
+class Model(nn.Module):
+    def forward(self, x):
+        is_large = bool(x.abs().mean() > 4)
+        large_calls.extend([None] * is_large)
+        factor = {factor} if is_large and len(large_calls) > 4 else 1.0
+        return (x * x + 1) * factor / factor
+
+def get_inputs():
+    return [torch.rand(64, 256) + 1]
+"""
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1e38, Status.CORRECT), (1e3, Status.INCORRECT)])
+def test_an_overflow_is_excused_only_on_a_draw_where_pytorch_has_one(sandbox, rules, factor, status):
+    task = Task(name="overflows", source=IMPORTS + OVERFLOWS_LATER.format(factor=factor))
+    source = on_any_device().replace("v * v + 1", "fabsf(v) > 4 && fabsf(v) < 40 ? NAN : v * v + 1")
+    verdict = sandbox.evaluate(task, source, rules)
+    assert verdict.status is status, verdict.message
+    if status is Status.CORRECT:
+        assert "inputs scaled by up to 32" not in verdict.evidence.variations
+    else:
+        assert "scaled by up to 32" in verdict.message
+        assert "exponential" not in verdict.message

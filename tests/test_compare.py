@@ -57,6 +57,31 @@ def test_nan_and_infinity_match_by_position():
     assert mismatch(truth.float().roll(1), truth).count == 4
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    ("share_of_largest", "value", "is_right"),
+    [
+        (1.08, math.inf, True),
+        (1e9, math.inf, True),
+        (1 - 1e-5, math.inf, True),
+        (0.9, math.inf, False),
+        (1.08, -math.inf, False),
+        (1.08, math.nan, False),
+    ],
+)
+def test_infinity_is_right_only_where_the_truth_overflows(dtype, sign, share_of_largest, value, is_right):
+    """PyTorch's own result need not be infinite there: its partial results may overflow, and make a NaN or a zero."""
+    truth = torch.tensor([sign * share_of_largest * torch.finfo(dtype).max, 1], dtype=torch.float64)
+    own = torch.tensor([0, 1], dtype=dtype)
+    assert (mismatch(torch.tensor([sign * value, 1], dtype=dtype), truth, own) is None) == is_right
+
+
+def test_a_truth_that_overflows_excuses_no_infinity_beside_it():
+    truth = torch.tensor([1e60, 1], dtype=torch.float64)
+    assert mismatch(torch.full((2,), math.inf), truth).low == (1,)
+
+
 def test_a_masks_fill_value_does_not_hide_the_other_elements():
     truth = torch.cat([torch.full((500,), -1e9), torch.ones(500)]).double()
     assert mismatch(truth.clamp(max=0).float(), truth).count == 500

@@ -42,7 +42,7 @@ _HINTS = (
     (r"with inputs with random signs", "", "it is right on the task's own inputs; look for an assumption of sign."),
     (
         r"with inputs (scaled|with a few large).* NaN or infinite",
-        r"exp",
+        r"exp(2|10|m1)?f?\s*\(",
         "it is right on ordinary inputs; an exponential overflows. Subtract the maximum, or branch on the sign.",
     ),
     (

@@ -123,6 +123,12 @@ def distance(value: torch.Tensor, truth: torch.Tensor, scale: float) -> torch.Te
     return _errors(value, truth, scale).nan_to_num_(math.inf, math.inf).masked_fill_(same, 0)
 
 
+def _overflows(value: torch.Tensor, truth: torch.Tensor, tolerance: float) -> torch.Tensor:
+    """Where the value is the infinity that the truth, give or take the tolerance, rounds to in the value's type."""
+    largest, value = torch.finfo(value.dtype).max, _wide(value)
+    return value.isinf() & (value.sign() * _wide(truth) >= largest / (1 + tolerance))
+
+
 def _scale(truth: torch.Tensor, dtype: torch.dtype, prior: Calibration) -> float:
     if not floor_of(dtype):
         return 0.0
@@ -138,6 +144,13 @@ def calibrate(reference: torch.Tensor, truth: torch.Tensor, prior: Calibration |
         off = errors > UNSTABLE
         error, unstable = max(error, errors.masked_fill_(off, 0).max().item()), unstable + int(off.sum())
     return Calibration(scale, error, unstable / truth.numel())
+
+
+def has_overflowed(reference: torch.Tensor, truth: torch.Tensor) -> bool:
+    """Whether PyTorch's own result is NaN or infinite anywhere that the truth is not."""
+    return reference.shape == truth.shape and any(
+        bool((_wide(truth[at]).isfinite() & ~_wide(reference[at]).isfinite()).any()) for at in chunks(truth)
+    )
 
 
 def is_far_off(value: torch.Tensor, truth: torch.Tensor, floor: float, prior: Calibration) -> bool:
@@ -177,6 +190,8 @@ def compare(
     wrong, error = torch.empty_like(truth, dtype=torch.bool), 0.0
     for at in chunks(truth):
         errors = distance(value[at], truth[at], scale)
+        if value.is_floating_point():
+            errors.masked_fill_(_overflows(value[at], truth[at], tolerance), 0)
         wrong[at] = (errors > tolerance) & (distance(value[at], own[at], scale) > floor)
         error = max(error, errors.masked_fill_(errors > tolerance, 0).max().item())
     settle(wrong, scale, tolerance)

@@ -16,10 +16,11 @@ from pydantic import ValidationError
 from warpsmith.errors import InfraError
 from warpsmith.records import Activity, Evidence, Precision, Status, Timing
 from warpsmith.sandbox.judge import measure
+from warpsmith.sandbox.judge.compare import has_overflowed
 from warpsmith.sandbox.judge.mailbox import Report
 from warpsmith.sandbox.judge.outputs import describe_mismatch, match_form, read_outputs
 from warpsmith.sandbox.judge.problem import Problem, Trial, compare_piece, draw
-from warpsmith.sandbox.judge.reference import BREAKS, Inputs
+from warpsmith.sandbox.judge.reference import BREAKS, Inputs, Piece, as_tensor
 from warpsmith.sandbox.judge.session import Failed, Session
 from warpsmith.sandbox.judge.variations import secret_seed
 from warpsmith.sandbox.runtime import Arena, fingerprint, flat, lay_out
@@ -54,6 +55,14 @@ def _offsets() -> Iterator[int]:
 
 class Unsound(Exception):
     """The reference itself broke on one draw of this variation, though not while it was probed."""
+
+
+def _overflows_unlike_the_probe(piece: Piece, path: str, trial: Trial) -> bool:
+    """Then the probe would have dropped this variation: what follows an overflow depends on the order of the work."""
+    truth, prior = as_tensor(piece.truth[path], exact=True), trial.priors.get(path)
+    if trial.variation.name == "plain" or truth is None or prior is None or prior.unstable:
+        return False
+    return has_overflowed(piece.own(path), truth)
 
 
 class Exam:
@@ -184,6 +193,8 @@ class Exam:
                 outputs = {path: value[piece.rows] for path, value in outputs.items()}
             for path, comparison in compare_piece(outputs, piece, trial.priors, self._precision):
                 if comparison.mismatch:
+                    if _overflows_unlike_the_probe(piece, path, trial):
+                        raise Unsound(trial.variation.name)
                     shape = torch.as_tensor(outputs[path]).shape
                     detail = describe_mismatch(path, comparison, shape, piece.rows and piece.rows.start)
                     context = f"On call {self._calls}, with {trial.variation.description}"

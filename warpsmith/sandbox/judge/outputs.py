@@ -84,7 +84,7 @@ def describe_mismatch(path: str, comparison: Comparison, shape: torch.Size, firs
     scope = "" if first_row is None else f" in rows {first_row} to {first_row + shape[0] - 1}"
     parts = [f"{path}: {mismatch.count:,} of {total:,} elements{scope} are wrong"]
     if mismatch.not_finite:
-        parts[0] += f" ({mismatch.not_finite:,} are NaN or infinite, as unwritten elements are)"
+        parts[0] += f" ({mismatch.not_finite:,} are NaN or infinite, from an overflow or from not being written)"
     if 1 < mismatch.count < total:
         box = ", ".join(
             f"{low}:{high + 1}" for low, high in zip(place(mismatch.low), place(mismatch.high), strict=True)
