@@ -122,9 +122,9 @@ class Extension:
     @classmethod
     def loads(cls, text: str) -> Self:
         fields = json.loads(text)
-        fields["variables"] = list(map(tuple, fields["variables"]))
-        for name, value in fields.items():
-            fields[name] = tuple(value) if isinstance(value, list) else value
+        fields["kernels"] = tuple(fields["kernels"])
+        fields["variables"] = tuple(map(tuple, fields["variables"]))
+        fields["warnings"] = tuple(fields.get("warnings", ()))
         return cls(**fields)
 
 

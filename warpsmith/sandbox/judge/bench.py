@@ -88,7 +88,7 @@ class Bench:
             torch.cuda.synchronize()
 
     def start(self, subject: Subject) -> Exam:
-        """Start a worker. Nothing else may use the arenas until `finish_loading` has returned."""
+        """Start a worker. Nothing else may use the arenas until its session's `wait_done` has returned."""
         self._offer_weights()
         machine, problem, (inputs, outputs) = self.machine, self.problem, self._arenas
         weights = dict(zip(problem.weights, lay_out(list(problem.weights.values())), strict=True))
@@ -98,10 +98,6 @@ class Bench:
         session = Session(machine.forks, machine.setup.cache, start, inputs, outputs, timeout)
         self._cleanup.callback(session.close)
         return Exam(problem, session, self._arenas, self.rules.precision, trusted=bool(subject.baseline))
-
-    @staticmethod
-    def finish_loading(exam: Exam) -> None:
-        exam.homeless = exam.session.wait_done().homeless
 
     def _each(self, exams: dict[str, Exam], step: Callable[[Exam], object]) -> None:
         """A baseline that fails is dropped with a note. The candidate's failure, under the name "", is raised."""

@@ -111,7 +111,7 @@ class Judge:
         assert isinstance(request, Evaluate)
         exam = bench.start(bench.subject(request.source, request.builds))
         with self._explaining(exam, request):
-            bench.finish_loading(exam)
+            exam.homeless = exam.session.wait_done().homeless
             if isinstance(request, Certify):
                 return self._certify(bench, exam, request)
             if isinstance(request, TestPackage):
