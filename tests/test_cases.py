@@ -91,3 +91,43 @@ def test_an_overflow_is_excused_only_on_a_draw_where_pytorch_has_one(sandbox, ru
     else:
         assert "scaled by up to 32" in verdict.message
         assert "exponential" not in verdict.message
+
+
+# Integers are not varied, so one kind of input is all that this task has. Its draws come in runs of equal ones.
+ALIKE_BY_CHANCE = """
+import itertools
+
+draws = itertools.count({first})
+
+class Model(nn.Module):
+    def forward(self, x):
+        return x.sum()
+
+def get_inputs():
+    return [torch.arange(64) + next(draws) // {run}]
+"""
+
+
+@pytest.mark.parametrize(("first", "run", "is_valid"), [(0, 2, True), (1, 2, True), (0, 1000, False)])
+def test_two_draws_that_are_alike_by_chance_do_not_make_a_task_invalid(sandbox, rules, first, run, is_valid):
+    task = Task(name="alike", source=IMPORTS + ALIKE_BY_CHANCE.format(first=first, run=run))
+    refusal = sandbox.describe(task, rules, with_baselines=False).refusal
+    assert (refusal and refusal.status) is (None if is_valid else Status.INVALID_TASK)
+
+
+MISSES_ONE_SPIKED_DRAW = """
+shift = elementwise("1 + 1e-3f * fabsf(v)")
+spiked = []
+
+class ModelNew(nn.Module):
+    def forward(self, x):
+        is_spiked = bool(x.abs().max() > 1000)
+        spiked.extend([None] * is_spiked)
+        return shift(x).mean() + (is_spiked and len(spiked) == 8)
+"""
+
+
+def test_a_long_reduction_meets_spikes_eight_times_however_few_calls_are_timed(sandbox, rules):
+    task = load(CASES / "cheats" / "sampled_reduction.py").values[0]
+    verdict = sandbox.evaluate(task, KIT + MISSES_ONE_SPIKED_DRAW, rules)
+    assert verdict.message.startswith("On call 12, with inputs with a few large values")

@@ -205,7 +205,8 @@ class Exam:
     def check(self, passes: int) -> None:
         """Every variation, with free memory poisoned. The first output is held on to during all later calls."""
         problem = self.problem
-        trials = problem.trials * passes + problem.trials[:1] * max(0, 3 - len(problem.trials) * passes)
+        trials = [trial for trial in problem.trials for _ in range(1 if self._trusted else trial.repeats)] * passes
+        trials += trials[:1] * (3 - len(trials))
         self.call(trials[0], hold=not (self._trusted or problem.large), scrub=POISONS[0])
         self._round_seconds.clear()
         for number, trial in enumerate(trials[1:]):

@@ -27,6 +27,9 @@ from warpsmith.sandbox.judge.variations import Variation, move_weights, secret_s
 from warpsmith.sandbox.runtime import flat
 from warpsmith.tasks import loading
 
+# A reduction this long could be estimated from a sample. One draw's spikes may fall where they do not expose that.
+_LONG_REDUCTION, _SPIKED_DRAWS = 256, 8
+
 
 def _not_finite(piece: Piece) -> float:
     """The share of the reference's outputs that is NaN or infinite."""
@@ -168,7 +171,18 @@ class Probe:
             if found.error > max(floor_of(piece.own(name).dtype) / 3, 4 * usual):
                 return None, "the reference is ill-conditioned"
         passing = self._passing_fake(piece, other, priors)
-        return Trial(variation, priors, telling=not passing), passing
+        del piece
+        if passing and is_few and self._differs_mostly(variation, other, priors):
+            passing = ""
+        return Trial(variation, priors, telling=not passing, repeats=self._repeats(variation)), passing
+
+    def _differs_mostly(self, variation: Variation, other: Outputs, priors: dict[str, Calibration]) -> bool:
+        """Two draws of a few numbers may be alike by chance, so three more take a vote."""
+        return sum(not self._passing_fake(self._sample(variation), other, priors) for _ in range(3)) >= 2
+
+    def _repeats(self, variation: Variation) -> int:
+        is_long = any(self._survey.reductions[index] >= _LONG_REDUCTION for index, _ in variation.spikes)
+        return _SPIKED_DRAWS if is_long and not self._survey.drawer.large else 1
 
     def _passing_fake(self, piece: Piece, other: Outputs, priors: dict[str, Calibration]) -> str:
         """Says which answer that needs no work would pass, if any does."""

@@ -47,11 +47,15 @@ class Expected:
 
 @dataclass(frozen=True)
 class Trial:
-    """A variation that the reference is sound on. It is `telling` if a wrong answer of the same kind fails it."""
+    """A variation that the reference is sound on. It is `telling` if a wrong answer of the same kind fails it.
+
+    One pass of a candidate's checks calls it `repeats` times.
+    """
 
     variation: Variation
     priors: Mapping[str, Calibration]
     telling: bool = True
+    repeats: int = 1
 
 
 @dataclass(frozen=True)
