@@ -28,6 +28,8 @@ _MOST = 1 << 22
 _PATIENCE = 20
 # With a slow reference, this many are enough once they have taken this long.
 _FEW_PAIRS, _SECONDS = 4, 5.0
+# The operators that change a type, and which argument is their source.
+_CASTS = {torch.ops.aten._to_copy.default: 0, torch.ops.aten.copy_.default: 1}
 
 
 def _move(tensor: torch.Tensor, step: float, key: int) -> None:
@@ -37,6 +39,17 @@ def _move(tensor: torch.Tensor, step: float, key: int) -> None:
         part.copy_(sizes.copysign_(part))
 
 
+def _is_whole(tensor: torch.Tensor) -> bool:
+    return not any(part.frac().nan_to_num_().any() for part in flat(tensor).split(CHUNK[tensor.device.type]))
+
+
+def _saturate(result: torch.Tensor, source: Any) -> None:
+    """Redo a cast to short integers, so that a level which was moved past the last one does not wrap around."""
+    if is_float(source) and result.dtype in (torch.int8, torch.uint8, torch.int16):
+        limits = torch.iinfo(result.dtype)
+        result.copy_(source.clamp(limits.min, limits.max))
+
+
 def _has_repeats(indices: torch.Tensor, dim: int = -1) -> torch.Tensor:
     return (indices.sort(dim).values.diff(dim=dim) == 0).any(dim, keepdim=True)
 
@@ -44,6 +57,7 @@ def _has_repeats(indices: torch.Tensor, dim: int = -1) -> torch.Tensor:
 class _Rounding(EagerMode):
     """Moves what each operator computes by a relative step, unless it is of the `spared` type.
 
+    Whole numbers, as from `round` or a count, are exact and stay: a cast would cut one that moved down to the next.
     `topk` promises no order among equal scores, so there it takes the candidate's `choice`.
     """
 
@@ -64,9 +78,11 @@ class _Rounding(EagerMode):
         if func is torch.ops.aten.topk.default:
             return self._top(*args)
         result = func(*args, **(kwargs or {}))
+        if func in _CASTS:
+            _saturate(result, args[_CASTS[func]])
         if self._step and not func.is_view and any(map(is_float, pytree.tree_leaves(args))):
             for value in pytree.tree_leaves(result):
-                if is_float(value) and value.dtype != self._spared:
+                if is_float(value) and value.dtype != self._spared and not _is_whole(value):
                     _move(value, self._step, self._key)
                     self._blur = abs(self._step)
         return result
