@@ -20,6 +20,12 @@ def count_wrong(function, x, answer):
     return comparison.mismatch.count if comparison.mismatch else 0
 
 
+def scale_beside_the_levels(x):
+    levels = (x * 4).round().view(-1, 2)
+    levels[:, 1].mul_(0.3)
+    return levels[:, 0].long()
+
+
 WHOLE = {
     "round": lambda x: (x * 4).round().long(),
     "floor": lambda x: (x * 4).floor().long(),
@@ -27,6 +33,8 @@ WHOLE = {
     "zero point and clamp": lambda x: ((x * 4).round() + 3).clamp(0, 255).to(torch.uint8),
     "floor division": lambda x: torch.div(x, 0.25, rounding_mode="floor").long(),
     "count": lambda x: (x[:, None] > torch.arange(4)).to(x.dtype).sum(1).long(),
+    "round a slice in place": lambda x: (x * 4)[::2].round_().long(),
+    "scale another slice in place": scale_beside_the_levels,
 }
 
 

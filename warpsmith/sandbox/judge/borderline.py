@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import _pytree as pytree
 
-from warpsmith.sandbox.judge.compare import CHUNK, FLOORS, UNSTABLE_SHARE, chunks, distance, floor_of
+from warpsmith.sandbox.judge.compare import FLOORS, UNSTABLE_SHARE, chunks, distance, floor_of
 from warpsmith.sandbox.judge.reference import BREAKS, Outputs, Piece, as_tensor, is_the_devices
 from warpsmith.sandbox.judge.variations import is_float, multiply_by_value, secret_seed
 from warpsmith.sandbox.runtime import EagerMode, clone, flat
@@ -34,13 +34,14 @@ _CASTS = {torch.ops.aten._to_copy.default: 0, torch.ops.aten.copy_.default: 1}
 
 def _move(tensor: torch.Tensor, step: float, key: int) -> None:
     """Up or down by a relative step. Equal magnitudes move alike, as they round alike."""
-    for part in flat(tensor).split(CHUNK[tensor.device.type]):
+    for at in chunks(tensor):
+        part = tensor[at]
         multiply_by_value(sizes := part.abs(), 1 + step, 1 - step, key)
         part.copy_(sizes.copysign_(part))
 
 
 def _is_whole(tensor: torch.Tensor) -> bool:
-    return not any(part.frac().nan_to_num_().any() for part in flat(tensor).split(CHUNK[tensor.device.type]))
+    return not any(tensor[at].frac().nan_to_num_().any() for at in chunks(tensor))
 
 
 def _saturate(result: torch.Tensor, source: Any) -> None:
@@ -103,7 +104,7 @@ def _with_results_moved(piece: Piece, choice: torch.Tensor, step: float, key: in
 
 def _with_inputs_moved(piece: Piece, step: float, key: int) -> Outputs:
     for tensor in (moved := _floats(piece)).values():
-        _move(tensor, step, key)
+        _move(flat(tensor), step, key)  # an expanded input cannot be written through its own strides
     return piece.reference.truth(piece.inputs.changing(moved), piece.seed)
 
 
