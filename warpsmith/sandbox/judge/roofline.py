@@ -14,6 +14,8 @@ from warpsmith.records import Precision, Roofline
 from warpsmith.sandbox.judge.compare import WIDENED
 from warpsmith.sandbox.runtime import EagerMode
 
+_QUEUED_CALLS = 8
+
 
 class Operations(EagerMode):
     """Counts the operations of matrix products, convolutions and attention, by the unit that may do them."""
@@ -36,26 +38,34 @@ class Operations(EagerMode):
         return result
 
 
-def _best_seconds(work: Callable[[], object], device: torch.device) -> float:
-    times, repeats = [], 8 if device.type == "cuda" else 1  # a queue of calls hides the launch of each
-    for _ in range(4):
+def _seconds(work: Callable[[], object], device: torch.device) -> float:
+    if device.type != "cuda":
         began = time.perf_counter()
-        for _ in range(repeats):
-            work()
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-        times.append((time.perf_counter() - began) / repeats)
-    return min(times)
+        work()
+        return time.perf_counter() - began
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    work()  # the others queue behind it, which hides their launches
+    start.record()
+    for _ in range(_QUEUED_CALLS):
+        work()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000 / _QUEUED_CALLS
+
+
+def _best_seconds(work: Callable[[], object], device: torch.device) -> float:
+    return min(_seconds(work, device) for _ in range(4))
 
 
 def measure_ceilings(device: torch.device, threads: int, entry: Path) -> None:
-    """A large copy, counting bytes read and written, and a large matrix product for each unit."""
+    """The faster of a memcpy and a streaming kernel, in bytes read and written, and a matrix product for each unit."""
     on_gpu = device.type == "cuda"
     before = torch.get_num_threads(), torch.get_float32_matmul_precision()
     torch.set_num_threads(threads)
     try:
         source, target = torch.rand(2, 1 << (27 if on_gpu else 25), device=device)
-        rates = {"bytes": 2 * source.nbytes / _best_seconds(lambda: target.copy_(source), device)}
+        copies = partial(target.copy_, source), partial(torch.neg, source, out=target)
+        rates = {"bytes": 2 * source.nbytes / min(_best_seconds(copy, device) for copy in copies)}
         size = 4096 if on_gpu else 512
         for unit, dtype in (("float32", torch.float32), ("tf32", torch.float32), ("half", torch.bfloat16)):
             torch.set_float32_matmul_precision("high" if unit == "tf32" else "highest")
