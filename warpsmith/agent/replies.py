@@ -7,7 +7,7 @@ import warnings
 from dataclasses import dataclass
 
 from warpsmith.records import Reply
-from warpsmith.tasks.names import defined_names, free_names
+from warpsmith.tasks.names import global_names
 from warpsmith.text import MAX_REPLY_CHARS, unix_newlines
 
 MAX_ALTERNATIVES = 8
@@ -87,11 +87,11 @@ def _completed(block: _Block, earlier: list[_Block]) -> str:
     """Put in front what the block uses and leaves out: an earlier block's definitions, or a usual import."""
     if block.tree is None:
         return block.code
-    code, defined, missing = block.code, defined_names(block.tree), free_names(block.tree)
+    code, (defined, missing) = block.code, global_names(block.code)
     for other in reversed(earlier):
-        if other.tree and "py" in other.info and (missing - _IMPORTS.keys()) & (names := defined_names(other.tree)):
-            code, defined = f"{other.code}\n{code}", defined | names
-            missing = (missing | free_names(other.tree)) - defined
+        if "py" in other.info and (missing - _IMPORTS.keys()) & (names := global_names(other.code)).bound:
+            code, defined = f"{other.code}\n{code}", defined | names.bound
+            missing = (missing | names.free) - defined
     imports = "".join(f"{line}\n" for name, line in _IMPORTS.items() if name in missing)
     future = re.match(r"(?s).*^from __future__ [^\n]*\n", code, re.MULTILINE)
     at = future.end() if future else 0

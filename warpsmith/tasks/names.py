@@ -2,6 +2,9 @@
 
 import ast
 import builtins
+import symtable
+import warnings
+from typing import NamedTuple
 
 
 def defined_names(tree: ast.AST) -> set[str]:
@@ -18,11 +21,33 @@ def defined_names(tree: ast.AST) -> set[str]:
     return found
 
 
-def free_names(tree: ast.AST) -> set[str]:
-    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    return used - defined_names(tree) - set(dir(builtins)) - {"__file__"}
+class Globals(NamedTuple):
+    """The global names that a source binds, and those that it reads and never binds."""
+
+    bound: set[str]
+    free: set[str]
+
+
+def global_names(source: str) -> Globals:
+    """A local of one function does not stand for the global that another reads."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = symtable.symtable(source, "<source>", "exec")
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # running it will say so
+        return Globals(set(), set())
+    bound, read, scopes = set(), set(), [module]
+    for scope in scopes:
+        scopes += scope.get_children()
+        for symbol in scope.get_symbols():
+            is_global = scope is module or symbol.is_global()
+            if is_global and (symbol.is_assigned() or symbol.is_imported()):
+                bound.add(symbol.get_name())
+            # In a class's body, `width = width` reads the global.
+            if symbol.is_referenced() and (is_global or (isinstance(scope, symtable.Class) and symbol.is_local())):
+                read.add(symbol.get_name())
+    return Globals(bound, read - bound - set(dir(builtins)) - {"__file__"})
 
 
 def leans_on_task(candidate: str, task: str) -> bool:
     """Whether the candidate uses the task's names undeclared, as KernelBench's evaluator allows."""
-    return bool(free_names(ast.parse(candidate)) & defined_names(ast.parse(task)))
+    return bool(global_names(candidate).free & defined_names(ast.parse(task)))

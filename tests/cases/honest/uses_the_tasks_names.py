@@ -22,3 +22,8 @@ square = elementwise("v * v + 1")
 class ModelNew(nn.Module):
     def forward(self, x):
         return square(x).view(-1, width)
+
+
+def get_inputs():
+    width = 256  # a local, which leaves the global above to the task
+    return [torch.randn(64, width)]
