@@ -39,9 +39,11 @@ def is_at_floor(share: float | None) -> bool:
 def _bound(timing: Timing, roofline: Roofline, gpu: Gpu | None) -> Finding:
     device, host = timing.device.median, timing.latency.median - timing.device.median
     values = {"roofline": roofline, "device": device, "host": host, "share": roofline.floor_us / max(device, 1e-9)}
-    if gpu and host > device and device < max(roofline.floor_us, _SHORTEST_KERNEL_US) + _SHORTEST_KERNEL_US:
+    is_below = roofline.floor_us * NEAR_FLOOR > device
+    least = _SHORTEST_KERNEL_US if is_below else max(roofline.floor_us, _SHORTEST_KERNEL_US)
+    if gpu and host > device and device < least + _SHORTEST_KERNEL_US:
         return Finding("launch_bound", host, values)
-    if roofline.floor_us * NEAR_FLOOR > device:
+    if is_below:
         return Finding("below_floor", device, values)
     kind = "arithmetic_bound" if roofline.arithmetic_us > roofline.memory_us else "memory_bound"
     return Finding(kind, device, values)
