@@ -247,6 +247,7 @@ def test_sources_move_to_files_of_their_own():
     assert files["kernel.py"].endswith('é = 1; A = _build.read("a.cu")\n_build.load_inline("n", "void f();", A)\n')
 
 
+@pytest.mark.slow
 def test_a_kernel_that_loses_is_written_only_on_request(cli):
     slow = cli.write("slow.py", on_cpu(inside="time.sleep(0.01)"))
     for name, padding in (("one", ""), ("two", "\n")):
