@@ -10,6 +10,7 @@ from warpsmith.sandbox.judge import compare as comparing
 from warpsmith.sandbox.judge import precision
 from warpsmith.sandbox.judge.compare import Calibration, compare, floor_of
 from warpsmith.sandbox.judge.measure import interval
+from warpsmith.sandbox.judge.outputs import describe_mismatch
 from warpsmith.sandbox.judge.reference import Inputs, Reference
 from warpsmith.sandbox.runtime import fingerprint
 
@@ -124,3 +125,12 @@ def test_a_fingerprint_notices_two_elements_changing_places():
 def test_the_interval_is_the_textbook_one():
     found = interval(range(1, 41))
     assert (found.low, found.median, found.high) == (14, 20.5, 27)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "ending"), [(0.0, "expected 0."), (1.0, "expected 1, an error of 5.0e-01 where 1.0e-04 is allowed.")]
+)
+def test_a_mismatch_gives_no_ratio_to_a_truth_of_zeros(wanted, ending):
+    truth = torch.full((4,), wanted, dtype=torch.float64)
+    comparison = compare(torch.full((4,), 2.0), truth, floor_of(torch.float32), Calibration(), truth.float)
+    assert describe_mismatch("output", comparison, truth.shape, None).endswith(ending)

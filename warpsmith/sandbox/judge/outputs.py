@@ -95,6 +95,6 @@ def describe_mismatch(path: str, comparison: Comparison, shape: torch.Size, firs
     parts.append(f"{where} {mismatch.got:{number}}, expected {mismatch.wanted:{number}}")
     if not comparison.tolerance:
         parts.append("Integers must match exactly")
-    elif math.isfinite(mismatch.error):
+    elif mismatch.error < 1e6:  # a larger ratio says nothing, as when the truth is all zero
         parts[-1] += f", an error of {mismatch.error:.1e} where {comparison.tolerance:.1e} is allowed"
     return ". ".join(parts) + "."
