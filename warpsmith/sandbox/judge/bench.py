@@ -19,6 +19,7 @@ from warpsmith.sandbox.judge.problem import Problem
 from warpsmith.sandbox.judge.requests import Setup
 from warpsmith.sandbox.judge.session import Failed, Session
 from warpsmith.sandbox.judge.turns import Turns
+from warpsmith.sandbox.judge.wiping import Wiping
 from warpsmith.sandbox.quiet import quiet
 from warpsmith.sandbox.runtime import Arena, Runtime, lay_out
 from warpsmith.sandbox.worker.commands import Place, Start, Subject
@@ -73,7 +74,7 @@ class Bench:
             cleanup.enter_context(contextlib.closing(Arena(machine.runtime, size, problem.device)))
             for size in (problem.input_bytes + OFFSETS[-1], problem.output_bytes)
         )
-        self._arenas = inputs, outputs
+        self._arenas, self._wiping = (inputs, outputs), Wiping()
         self.dropped: dict[str, str] = {}
 
     def subject(self, source: str = "", builds: Mapping[str, Built] | None = None) -> Subject:
@@ -97,7 +98,7 @@ class Bench:
         timeout = max(self.rules.timeout, BASELINE_TIMEOUT) if subject.baseline else self.rules.timeout
         session = Session(machine.forks, machine.setup.cache, start, inputs, outputs, timeout)
         self._cleanup.callback(session.close)
-        return Exam(problem, session, self._arenas, self.rules.precision, trusted=bool(subject.baseline))
+        return Exam(problem, session, self._arenas, self._wiping, self.rules.precision, trusted=bool(subject.baseline))
 
     def _each(self, exams: dict[str, Exam], step: Callable[[Exam], object]) -> None:
         """A baseline that fails is dropped with a note. The candidate's failure, under the name "", is raised."""

@@ -1,7 +1,6 @@
 """Calls of one worker's model. There is one kind: every call, timed or not, gets new inputs and is checked."""
 
 import contextlib
-import itertools
 import os
 import random
 import statistics
@@ -23,6 +22,7 @@ from warpsmith.sandbox.judge.problem import Problem, Trial, compare_piece, draw
 from warpsmith.sandbox.judge.reference import BREAKS, Inputs, Piece, as_tensor
 from warpsmith.sandbox.judge.session import Failed, Session
 from warpsmith.sandbox.judge.variations import secret_seed
+from warpsmith.sandbox.judge.wiping import Wiping
 from warpsmith.sandbox.runtime import Arena, fingerprint, flat, lay_out
 from warpsmith.sandbox.worker.commands import Call, Disable, PeakMemory
 
@@ -69,10 +69,18 @@ class Exam:
     """A `trusted` worker runs a baseline, which may reuse its output memory as a CUDA graph does."""
 
     def __init__(
-        self, problem: Problem, session: Session, arenas: tuple[Arena, Arena], precision: Precision, *, trusted: bool
+        self,
+        problem: Problem,
+        session: Session,
+        arenas: tuple[Arena, Arena],
+        wiping: Wiping,
+        precision: Precision,
+        *,
+        trusted: bool,
     ) -> None:
         self.problem, self.session, self._precision, self._trusted = problem, session, precision, trusted
         self._inputs, self._outputs = arenas
+        self._wiping = wiping
         self._reference = problem.reference.fresh()
         self._on_gpu = problem.device.type == "cuda"
         self.homeless: list[str] = []
@@ -96,12 +104,14 @@ class Exam:
 
     def _give_back(self) -> None:
         if self.problem.large and self._on_gpu:
-            torch.cuda.empty_cache()
+            with self._wiping.watch():
+                torch.cuda.empty_cache()
 
     def call(
         self,
         trial: Trial,
         *,
+        timed: bool = False,
         spin: bool = False,
         profile: bool = False,
         hold: bool = False,
@@ -127,6 +137,8 @@ class Exam:
         before = {at: summary(x) for at, x in original.tensors.items() if at not in self._reference.changed}
         self._give_back()
         self._sync()
+        if timed:
+            self._wiping.wait()
         seed, self._calls = secret_seed(), self._calls + 1
         keeps_output = any(form.is_kept for form in problem.expected.values())
         poison = 0 if keeps_output else POISONS[self._calls % 2]
@@ -141,8 +153,9 @@ class Exam:
         self._check_memory_is_new(report, hold=hold)
         self._sync()
         if problem.large and self._on_gpu:
-            session.pass_turn()
-            session.wait_done()  # it has given its memory back
+            with self._wiping.watch():
+                session.pass_turn()
+                session.wait_done()  # it has given its memory back
         self._round_seconds.append(time.perf_counter() - began)
         return report
 
@@ -245,14 +258,14 @@ class Exam:
         if self._on_gpu:
             self._peak()
         for left in reversed(range(self._count(budget))):
-            report = self.call(next(self._timed), spin=_MAY_SPIN and left > 0)
+            report = self.call(next(self._timed), timed=True, spin=_MAY_SPIN and left > 0)
             self._latencies.append(report.nanoseconds / 1000)
         if self._on_gpu:
             self._peak_bytes = self._peak()
 
     def sample_profile(self, budget: Budget) -> None:
         count = self._count(budget) if self._on_gpu else budget.least
-        self._profiled += [self.call(trial, profile=True) for trial in itertools.islice(self._timed, count)]
+        self._profiled += [self.call(next(self._timed), timed=True, profile=True) for _ in range(count)]
 
     def own_kernels(self, source: str) -> list[str]:
         rows = measure.profile([report.events for report in self._profiled], source)

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from warpsmith.records import Precision, Roofline
 from warpsmith.sandbox.judge.compare import WIDENED
+from warpsmith.sandbox.judge.wiping import wait_for_any_wipe
 from warpsmith.sandbox.runtime import EagerMode
 
 _QUEUED_CALLS = 8
@@ -60,6 +61,8 @@ def _best_seconds(work: Callable[[], object], device: torch.device) -> float:
 def measure_ceilings(device: torch.device, threads: int, entry: Path) -> None:
     """The faster of a memcpy and a streaming kernel, in bytes read and written, and a matrix product for each unit."""
     on_gpu = device.type == "cuda"
+    if on_gpu:
+        wait_for_any_wipe()
     before = torch.get_num_threads(), torch.get_float32_matmul_precision()
     torch.set_num_threads(threads)
     try:
