@@ -1,9 +1,13 @@
-"""How well a timing repeats: one kernel against itself, on an idle machine and while the builders are busy."""
+"""How well a timing repeats: one kernel against itself, while the builders' cores idle, build, or only spin."""
 
 import ast
+import contextlib
 import itertools
+import os
+import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from typing import get_args
@@ -12,8 +16,21 @@ from common import RULES, correct, example, gpu_sandbox, machine, renewed
 
 from warpsmith.records import Clock, Timing
 from warpsmith.sandbox.build.discover import discover
+from warpsmith.sandbox.cores import divide_cores
+from warpsmith.sandbox.devices import gpus
 
 REPEATS, ROUNDS = 20, 4
+
+
+@contextlib.contextmanager
+def spinning() -> Iterator[None]:
+    """An empty loop on each of the builders' cores but one. It shows what load alone does to the other cores."""
+    with contextlib.ExitStack() as stack:
+        for core in sorted(divide_cores(len(gpus())).general)[1:]:
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]))
+            stack.callback(process.kill)
+            os.sched_setaffinity(process.pid, [core])
+        yield
 
 
 def main() -> None:
@@ -32,7 +49,7 @@ def main() -> None:
             return [verdict.timing for verdict in verdicts if verdict.timing]
 
         sandbox.evaluate(task, source, rules)  # so that its own build does not wait behind the others
-        idle, busy = [], []
+        idle, busy, spun = [], [], []
         for number in range(ROUNDS):  # in turn, so that a drift of the machine is not put down to the builds
             print(f"round {number + 1} of {ROUNDS}", file=sys.stderr)
             idle += repeat()
@@ -44,18 +61,22 @@ def main() -> None:
                 done.set()
             for builder in builders:
                 builder.result()
+            with spinning():
+                spun += repeat()
 
     for clock in get_args(Clock):
-        quiet, loaded = ([timing.on(clock).median for timing in timings] for timings in (idle, busy))
+        quiet, loaded, warm = ([timing.on(clock).median for timing in timings] for timings in (idle, busy, spun))
         pairs = list(itertools.permutations(idle, 2))
         wins = sum(first.against(second, clock) == "faster" for first, second in pairs)
         spread = max(abs(value / median(quiet) - 1) for value in quiet)
         print(
             f"{clock}: median {median(quiet):.2f} us, furthest of {REPEATS} {spread:.1%} off; "
             f"called faster than itself in {wins} of {len(pairs)} pairs; "
-            f"while building {median(loaded):.2f} us ({median(loaded) / median(quiet) - 1:+.1%})"
+            f"while building {median(loaded):.2f} us ({median(loaded) / median(quiet) - 1:+.1%}); "
+            f"while spinning {median(warm):.2f} us ({median(warm) / median(quiet) - 1:+.1%})"
         )
-        print("  idle:", *(f"{value:.2f}" for value in quiet), "\n  busy:", *(f"{value:.2f}" for value in loaded))
+        for name, values in (("idle", quiet), ("building", loaded), ("spinning", warm)):
+            print(f"  {name}:", *(f"{value:.2f}" for value in values))
 
 
 if __name__ == "__main__":
