@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from typing import get_args
@@ -16,17 +16,15 @@ from common import RULES, correct, example, gpu_sandbox, machine, renewed
 
 from warpsmith.records import Clock, Timing
 from warpsmith.sandbox.build.discover import discover
-from warpsmith.sandbox.cores import divide_cores
-from warpsmith.sandbox.devices import gpus
 
 REPEATS, ROUNDS = 20, 4
 
 
 @contextlib.contextmanager
-def spinning() -> Iterator[None]:
-    """An empty loop on each of the builders' cores but one. It shows what load alone does to the other cores."""
+def spinning(cores: Iterable[int]) -> Iterator[None]:
+    """An empty loop on each of these cores but one. It shows what load alone does to the other cores."""
     with contextlib.ExitStack() as stack:
-        for core in sorted(divide_cores(len(gpus())).general)[1:]:
+        for core in sorted(cores)[1:]:
             process = stack.enter_context(subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]))
             stack.callback(process.kill)
             os.sched_setaffinity(process.pid, [core])
@@ -61,7 +59,7 @@ def main() -> None:
                 done.set()
             for builder in builders:
                 builder.result()
-            with spinning():
+            with spinning(sandbox.backend.compiler.jail.cores):
                 spun += repeat()
 
     for clock in get_args(Clock):
