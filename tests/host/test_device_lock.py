@@ -46,6 +46,33 @@ def test_one_who_times_has_the_device_alone(tmp_path):
     assert clashes == [False] * 80
 
 
+def test_all_who_are_inside_time_before_a_newcomer_enters(tmp_path):
+    first, second, newcomer = (DeviceLock(tmp_path / "gpu.lock") for _ in range(3))
+    order = []
+
+    def measure(device_lock):
+        with device_lock.alone():
+            order.append("timed")
+        device_lock.leave()
+
+    def enter():
+        newcomer.share()
+        order.append("entered")
+        newcomer.leave()
+
+    first.share()
+    second.share()
+    with ThreadPoolExecutor() as threads:
+        threads.submit(measure, first)
+        eventually(lambda: second.has_waiter(after=0))
+        threads.submit(enter)
+        time.sleep(0.2)
+        with second.alone():
+            order.append("timed")
+        second.leave()
+    assert order == ["timed", "timed", "entered"]
+
+
 def test_a_baseline_that_is_compiling_stands_still_for_one_who_times(sandbox, rules, compiler):
     name = uuid.uuid4().hex
     task = SQUARE.model_copy(update={"source": SQUARE.source + SLOW_TO_LOAD.format(name=name)})

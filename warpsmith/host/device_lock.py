@@ -34,8 +34,9 @@ class DeviceLock:
             return
         fcntl.flock(self._lock, fcntl.LOCK_UN)
         if mode != fcntl.LOCK_UN:
-            # Holding the queue while waiting keeps new readers from starving a writer.
-            fcntl.flock(self._queue, fcntl.LOCK_EX)
+            # Writers wait in the queue together, and a reader passes it only when it is empty. So all who are inside
+            # time one after another, and then all who wait come in at once. Mixed, each reader would run alone.
+            fcntl.flock(self._queue, fcntl.LOCK_SH if mode == fcntl.LOCK_EX else fcntl.LOCK_EX)
             fcntl.flock(self._lock, mode)
             fcntl.flock(self._queue, fcntl.LOCK_UN)
         self._mode, self._entered = mode, time.monotonic()
@@ -57,7 +58,7 @@ class DeviceLock:
         if self._mode != fcntl.LOCK_SH or time.monotonic() - self._entered < after:
             return False
         try:
-            fcntl.flock(self._queue, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(self._queue, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
         fcntl.flock(self._queue, fcntl.LOCK_UN)
