@@ -104,6 +104,13 @@ def test_the_cpu_is_described_and_nothing_is_said_of_gpus(task):
     assert re.findall(r"(?i)tensor core|tf32|stream|gpu|cublas|warp\b", said + prompts.feedback_on(at_floor)) == []
 
 
+@pytest.mark.parametrize(("tools", "any_means"), [((), True), (("gluon",), True), (("gluon",), False)])
+def test_where_only_the_time_counts_the_other_means_are_named(tools, any_means):
+    report = report_of(*TASKS["one pass"], environment=ON_H100.model_copy(update={"tools": tools}))
+    said = prompts.system(report, Rules(language="cuda", allow_torch_only=any_means))
+    assert ("or all of it" in said, "Triton" in said) == (any_means, any_means and bool(tools))
+
+
 def test_a_small_window_goes_without_the_guides():
     report, rules = report_of(*TASKS["attention"]), Rules(language="cuda")
     openings = [Conversation(SQUARE, report, rules, None, tokens).messages(None, None, []) for tokens in (10**5, 16000)]
