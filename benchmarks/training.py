@@ -12,7 +12,9 @@ import torch
 import torch.nn.functional as F
 from common import machine
 from torch import nn
+from torch.profiler import ProfilerActivity, profile
 
+from warpsmith.capturing.regions.sharing import sharing
 from warpsmith.export.importing import find_packages
 
 SIZES = {
@@ -48,11 +50,12 @@ def device_us(function: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> f
     wanted, cotangents = [x for x in inputs if x.requires_grad], [torch.ones_like(x) for x in outputs()]
     for _ in range(3):
         torch.autograd.grad(outputs(), wanted, cotangents)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    gpu = sharing(inputs[0].device)
+    with gpu.working(), gpu.alone(), profile(activities=[ProfilerActivity.CUDA]) as profiler:
         for _ in range(CALLS):
             torch.autograd.grad(outputs(), wanted, cotangents)
         torch.cuda.synchronize()
-    return sum(event.self_device_time_total for event in profile.key_averages()) / CALLS
+    return sum(event.self_device_time_total for event in profiler.key_averages()) / CALLS
 
 
 def compare(packages: Mapping[str, Any]) -> None:

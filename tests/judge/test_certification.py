@@ -1,7 +1,7 @@
 """The slow checks, which need a stock build each."""
 
 import pytest
-from samples import PLAIN, ROWS, SCALED, SQUARE, candidate
+from samples import PLAIN, ROWS, SCALED, SQUARE, candidate, on_any_device
 
 from warpsmith.records import Status, Task
 
@@ -57,6 +57,15 @@ class ModelNew(ModelNew):
         assert not was_stopped[0], "the watcher was stopped"
         return super().forward(x)
 """
+
+
+def test_without_retiming_a_certificate_has_the_baselines_of_a_verdict(sandbox, rules):
+    rules = rules.model_copy(update={"baselines": ("eager", "compile")})
+    verdict = sandbox.evaluate(SQUARE, on_any_device(), rules)
+    certificate = sandbox.certify(SQUARE, on_any_device(), rules, retime=False)
+    assert certificate.failure is None
+    assert certificate.verdict.baselines == verdict.baselines
+    assert certificate.verdict.evidence.calls > verdict.evidence.calls
 
 
 def test_all_of_a_candidate_is_stopped_while_a_baseline_is_timed(sandbox, rules):

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 from warpsmith.judge import instruments, yardsticks
-from warpsmith.judge.bench import CERTIFY
+from warpsmith.judge.bench import CERTIFY, Bench
 from warpsmith.judge.candidate import Candidate
 from warpsmith.judge.checks import check_stream
+from warpsmith.judge.requests import Certify
 from warpsmith.oracle.points import awkward_points
 from warpsmith.records import MAX_AUTOTUNE, Certificate, Check
 from warpsmith.worker.commands import POISONS
@@ -72,16 +73,25 @@ def _cover_random_sizes(candidate: Candidate) -> tuple[Any, ...]:
     return tuple(exam.signatures)
 
 
-def certify(candidate: Candidate, *, is_packaged: bool) -> Certificate:
+def _baseline_names(bench: Bench, retime: bool) -> tuple[list[str], list[str]]:
+    """Those to time in turn with the candidate, and those whose cached times will do."""
+    names = bench.baseline_names()
+    if not retime:
+        return [], names
+    if "compile" not in names or MAX_AUTOTUNE in names:
+        return names, []
+    if bench.problem.large or yardsticks.was_tried(bench, MAX_AUTOTUNE):
+        return names, [MAX_AUTOTUNE]
+    return [*names, MAX_AUTOTUNE], []
+
+
+def certify(candidate: Candidate, request: Certify) -> Certificate:
     bench, exam = candidate.bench, candidate.exam
     candidate.check(CERTIFY)
     signatures = _cover_random_sizes(candidate)
     exam.session.pause()  # other judges may time while the baselines compile
 
-    names, declared = bench.baseline_names(), _declared_kernels(candidate)
-    adds_tuned = "compile" in names and MAX_AUTOTUNE not in names
-    is_tuned_now = adds_tuned and not bench.problem.large and not yardsticks.was_tried(bench, MAX_AUTOTUNE)
-    names = [*names, MAX_AUTOTUNE] if is_tuned_now else names
+    (names, cached_names), declared = _baseline_names(bench, request.retime), _declared_kernels(candidate)
     # Where memory allows, the sanitizers run while the baselines compile. They cannot be paused for another judge.
     with ThreadPoolExecutor(1) as threads:
         early = threads.submit(_sanitize, candidate, declared) if declared and not bench.problem.large else None
@@ -90,13 +100,13 @@ def certify(candidate: Candidate, *, is_packaged: bool) -> Certificate:
     for baseline in baseline_exams.values():
         baseline.session.close()
 
-    built = Check(name=f"{'packaged' if is_packaged else 'stock'} build, in a new process", result="passed")
+    built = Check(name=f"{'packaged' if request.is_packaged else 'stock'} build, in a new process", result="passed")
     checks = [built, _side_stream(candidate)]
     verdict, baselines = candidate.conclude(timings[""]), bench.baselines(names, timings)
-    if is_tuned_now:
+    if MAX_AUTOTUNE in names and MAX_AUTOTUNE not in bench.rules.baselines:
         yardsticks.keep(bench, baselines[-1])
-    elif adds_tuned:
-        baselines += yardsticks.baselines(bench, finished=exam, names=[MAX_AUTOTUNE])
+    if cached_names:
+        baselines += yardsticks.baselines(bench, finished=exam, names=cached_names)
         bench.machine.device_lock.share()
     assert verdict.evidence
     evidence = verdict.evidence.model_copy(update={"signatures": signatures})

@@ -107,7 +107,7 @@ class Examiner:
         with Candidate.loaded(bench, request) as candidate:
             stopwatch.lap("load")
             if isinstance(request, Certify):
-                return certify(candidate, is_packaged=request.is_packaged)
+                return certify(candidate, request)
             if isinstance(request, TestPackage):
                 return test_package(bench, candidate.exam, request)
             if isinstance(request, Profile):

@@ -85,9 +85,10 @@ class Evaluate(CandidateRequest[VerdictRecord]):
 
 @dataclass(frozen=True, kw_only=True)
 class Certify(CandidateRequest[Certificate]):
-    """With `is_packaged`, the source is an export's bundle."""
+    """With `is_packaged`, the source is an export's bundle. `retime` is as in `Sandbox.certify`."""
 
     is_packaged: bool = False
+    retime: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -155,9 +155,11 @@ class Pipeline:
                 break
         return combine.verdicts(verdicts)
 
-    def certify(self, task: Task, source: str, rules: Rules, *, bundle: str | None = None) -> Certificate:
+    def certify(
+        self, task: Task, source: str, rules: Rules, *, bundle: str | None = None, retime: bool = True
+    ) -> Certificate:
         source, certificates = launch_on_current_stream(source), {}
-        kind = partial(Certify, family=task.hash, is_packaged=bool(bundle))
+        kind = partial(Certify, family=task.hash, is_packaged=bool(bundle), retime=retime)
         for name, workload in split(task).items():
             builds = _Builds(self.backend, source, "shippable" if bundle else "stock")
             answer = self._ask(kind, workload, rules, bundle or source, builds)

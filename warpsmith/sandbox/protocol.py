@@ -27,10 +27,13 @@ class Sandbox(Protocol):
     def evaluate(self, task: Task, source: str, rules: Rules) -> VerdictRecord:
         """Build, check and time a candidate."""
 
-    def certify(self, task: Task, source: str, rules: Rules, *, bundle: str | None = None) -> Certificate:
+    def certify(
+        self, task: Task, source: str, rules: Rules, *, bundle: str | None = None, retime: bool = True
+    ) -> Certificate:
         """Judge the source as it will ship, sanitizers included.
 
-        A `bundle`, which is that source inside its package, is run in its place.
+        A `bundle`, which is that source inside its package, is run in its place. Without `retime`, the baselines
+        are those of a verdict: they are not timed again beside it, and max-autotune is not added.
         """
 
     def test_package(self, task: Task, source: str, bundle: str, rules: Rules, *, only: str = "") -> Inspection:

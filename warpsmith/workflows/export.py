@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from warpsmith.agent.certify import MAX_TRIES, certify
@@ -45,7 +46,7 @@ class Export:
 class Exporter:
     """`rules_for` lays the user's settings over an attempt's own rules.
 
-    With a `language`, only attempts written in it compete.
+    With a `language`, only attempts written in it compete. `retime` is passed on to `Sandbox.certify` for a package.
     """
 
     sandbox: Sandbox
@@ -54,6 +55,7 @@ class Exporter:
     rules_for: Callable[[Rules | None], Rules]
     form: Format = "package"
     language: str | None = None
+    retime: bool = True
 
     def export(self, task: Task, module: str, picked: Attempt | None = None) -> Export:
         """Unless an attempt is `picked`: the fastest that passes, provided that no baseline beats it."""
@@ -150,15 +152,16 @@ class Exporter:
         if fitted.refusal or any(check.result == "failed" for check in fitted.checks):
             return Certified(Certificate(source=source, verdict=fitted.refusal or bare, checks=fitted.checks), {})
         self.observer.doing(task, f"certifying the package of attempt {package.attempt.id}: tests, timings, sanitizers")
+        certify_bundle = partial(self.sandbox.certify, task, source, rules, retime=self.retime)
         with cancellation.thread_pool() as threads:
             testing = threads.submit(self.sandbox.test_package, task, source, package.bundle(), rules)
-            judged, tested = self.sandbox.certify(task, source, rules, bundle=package.bundle()), testing.result()
+            judged, tested = certify_bundle(bundle=package.bundle()), testing.result()
         certificate = Certificate(
             source=source, verdict=tested.refusal or judged.verdict, checks=judged.checks + tested.checks
         )
         if certificate.failure or not (tested.pins or package.handling.keeps != "nothing"):
             return Certified(certificate, tested.binaries)
-        frozen = self.sandbox.certify(task, source, rules, bundle=package.bundle(frozen=True))
+        frozen = certify_bundle(bundle=package.bundle(frozen=True))
         return Certified(certificate, tested.binaries, frozen)
 
     def _packaged(self, task: Task, module: str, attempt: Attempt, rules: Rules) -> Export | None:

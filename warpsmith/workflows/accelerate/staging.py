@@ -19,7 +19,7 @@ from warpsmith.workflows.workshop import Workshop
 def _has_kernel(verdict: VerdictRecord) -> bool:
     """On the CPU, a candidate's Python counts as its own time too."""
     is_built = any(part.build for part in (verdict, *verdict.parts.values()))
-    return bool(verdict.own_share) and (is_built or bool(verdict.rules and verdict.rules.language == "triton"))
+    return bool(verdict.own_share) and (is_built or bool(verdict.environment and verdict.environment.gpu))
 
 
 class Staging:
@@ -52,7 +52,8 @@ class Staging:
         terms = digest(task.hash, attempt.id, attempt.source, shop.rules(), shop.sandbox.device, shop.sandbox.torch)
         if (folder / terms).exists():
             return
-        exporter = Exporter(shop.sandbox, shop.store, shop.progress, shop.rules, language=shop.settings.language)
+        # The whole model's time decides whether it stays, so compiling the region's baselines again would tell nothing.
+        exporter = Exporter(shop.sandbox, shop.store, shop.progress, shop.rules, retime=False)
         try:
             files = exporter.export(task, task.name, attempt).files
         finally:
