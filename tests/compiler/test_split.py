@@ -100,9 +100,20 @@ template <class T> __global__ void k(T* x) { *x = Traits<T>::n; }"""
         split(source)
 
 
-def test_a_kernel_that_would_stay_in_the_host_unit_is_left_to_the_stock_build():
+@pytest.mark.parametrize(
+    "source",
+    [
+        "__device__ bool operator>=(V a, V b) { return true; }\n__global__ void k() {}\nconst int n = 1;",
+        "QUIET(177)\nnamespace ours { __global__ void k() {} }",
+    ],
+)
+def test_a_kernel_that_would_stay_in_the_host_unit_is_left_to_the_stock_build(source):
     with pytest.raises(Unsupported, match="unclear"):
-        split("__device__ bool operator>=(V a, V b) { return true; }\n__global__ void k() {}\nconst int n = 1;")
+        split(source)
+
+
+def test_a_kernel_inside_a_function_is_left_for_the_hosts_compiler_to_refuse():
+    assert "void k() {}" in split("void run() { __global__ void k() {} }").host
 
 
 def test_a_variable_of_the_host_stays_there_though_its_type_has_the_name_of_a_parameter():

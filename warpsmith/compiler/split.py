@@ -241,6 +241,17 @@ def _includes(source: str, tokens: Sequence[Token], pattern: re.Pattern[str]) ->
     ]
 
 
+def _hides_a_kernel(item: Declaration) -> bool:
+    """One that was misread, such as an `operator>=`, runs on over those that follow it.
+
+    A kernel in a plain function's body is no such case: it is an error, which the host's compiler finds at once.
+    """
+    if item.qualifiers & KERNEL_WORDS:
+        return not item.name
+    is_function = item.body and not item.qualifiers & {"namespace", "extern"}
+    return bool(item.names & KERNEL_WORDS) and not is_function
+
+
 def split(source: str, wanted: Iterable[str] = (), defined: Iterable[str] = ()) -> Split:
     """`wanted` are further names that the device unit must declare: those in its template kernels' arguments.
 
@@ -260,8 +271,7 @@ def split(source: str, wanted: Iterable[str] = (), defined: Iterable[str] = ()) 
         raise Unsupported("a kernel defined by a macro that depends on a condition")
 
     splitter = _Splitter(tokens, macros)
-    # A declaration that was misread, such as an `operator>=`, runs on over those that follow it.
-    if any(item.names & KERNEL_WORDS and not (item in splitter.kernels and item.name) for item in splitter.items):
+    if any(map(_hides_a_kernel, splitter.items)):
         raise Unsupported("a kernel whose declaration is unclear")
     for item in splitter.items:
         splitter.for_host(item)
