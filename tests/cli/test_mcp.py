@@ -12,6 +12,7 @@ from dataclasses import replace
 import psutil
 import pytest
 from fakes import FakeSandbox, Listener, kernel
+from foreign import PROBLEM, write
 from samples import SQUARE, TWICE_THE_LARGEST, correct, on_cpu
 
 from warpsmith import prompts
@@ -266,6 +267,14 @@ def test_a_task_goes_by_the_names_that_it_has_on_the_command_line(talk, shop, tm
         assert "started without --model" in refused["text"]
 
     talk(conversation)
+
+
+def test_a_gpu_mode_submission_may_come_inside_a_reply(shop, tmp_path):
+    problem = write(tmp_path, PROBLEM) / "set" / "double"
+    submission = "def custom_kernel(data):\n    return data[0] * 2\n"
+    shop.sandbox.evaluate = lambda task, source, rules: VerdictRecord(status=Status.INCORRECT, rules=rules)
+    result = ServedTools(shop, Asking()).submit(str(problem), f"Here it is:\n```python\n{submission}```")
+    assert "class ModelNew" in shop.store.attempt(result.fields["attempt_id"]).source
 
 
 def test_a_misspelt_argument_is_refused_and_every_failure_has_its_cause(talk):

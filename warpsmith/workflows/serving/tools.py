@@ -12,9 +12,9 @@ from warpsmith import prompts
 from warpsmith.errors import SetupError
 from warpsmith.export.folder import check_destination
 from warpsmith.export.formats import Format
+from warpsmith.llm.replies import candidates_for
 from warpsmith.records import StoredTask, Task, TaskFile, current_versions
 from warpsmith.records.summary import advice, summarize
-from warpsmith.tasks.formats import as_candidate
 from warpsmith.tasks.resolve import builtin_tasks, resolve
 from warpsmith.text import read_source, shorten, unix_newlines
 from warpsmith.workflows.export import export_all, picked_attempt
@@ -48,10 +48,10 @@ def _candidate(task: Task | None, source: str | None, file: str | None) -> str:
     if file and not source:
         if not (path := _path(file)).is_file():
             raise SetupError(f"there is no file {path}")
-        return as_candidate(task, read_source(path, "candidate"), path.parent)
+        return candidates_for(task, read_source(path, "candidate"), path.parent)[-1]
     if file or source is None:
         raise SetupError("give the candidate either as `source` or as `file`")
-    return as_candidate(task, unix_newlines(source))
+    return candidates_for(task, unix_newlines(source))[-1]
 
 
 def _description(task: Task) -> str | None:
