@@ -83,6 +83,21 @@ def test_running_again_before_the_results_asks_for_nothing_more(desk):
     assert [path.name for path in desk.folder.glob("*.jsonl")] == ["requests-001.jsonl"]
 
 
+def test_an_interrupted_command_writes_the_requests_that_were_ready(desk, monkeypatch):
+    describe = FakeSandbox.describe
+
+    def until_b(self, task, *args, **kwargs):
+        if task.name == "b":
+            raise KeyboardInterrupt
+        return describe(self, task, *args, **kwargs)
+
+    with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt):
+        patches.setattr(FakeSandbox, "describe", until_b)
+        desk.go(TASKS[:2], jobs=1)
+    assert len(desk.go(TASKS[:2])[0].requests) == 2
+    assert [tasks_of(desk.requests(number)) for number in (1, 2)] == [["a"], ["b"]]
+
+
 def test_failed_and_missing_lines_are_asked_for_again_and_answered_ones_never(desk):
     desk.go(TASKS, turns=1)
     a, b, _, d = desk.requests(1)

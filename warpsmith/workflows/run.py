@@ -174,7 +174,10 @@ def run(
         shop.progress.notice(None, model.folder.notes.pop(0))
     for task in model.changed(tasks, shop.rules().language):
         shop.progress.notice(task, "its text, model or language has changed since the last batch, so it starts afresh")
-    finished, files = list(results), tuple(model.write())
+    try:
+        finished = list(results)
+    finally:  # a job that is stopped at its time limit still leaves the requests that were ready
+        files = tuple(model.write())
     for result in finished:
         yield replace(result, requests=files) if result.waiting else result
 
