@@ -44,9 +44,9 @@ def _judge_all(shop: Workshop, jobs: Sequence[_Job]) -> Iterator[Attempt]:
     return side_by_side(judge, jobs, shop.sandbox.width)
 
 
-def evaluate(shop: Workshop, task: Task, drafts: Sequence[Draft], rules: Rules | None = None) -> Iterator[Attempt]:
+def evaluate(shop: Workshop, task: Task, drafts: Sequence[Draft]) -> Iterator[Attempt]:
     """Store the drafts, and judge them."""
-    rules = rules or shop.rules()
+    rules = shop.rules()
     _check_named_rivals(shop, [(task, rules)] * len(drafts))
     return _judge_all(shop, [_Job(task, attempt, rules) for attempt in shop.store.add(task, drafts)])
 

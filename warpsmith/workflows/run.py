@@ -128,7 +128,7 @@ def _run_all(
         run = earlier or store.start_run(task, model.name, config, labels)
         plan, asked = _plan(own, _rules_of(run, shop)), model
         if asking.tools:
-            toolbox = Toolbox(shop, model.name, only_run=run.id if asking.fresh else None, rules=plan.rules)
+            toolbox = Toolbox(replace(shop, run_rules=plan.rules), model.name, run.id if asking.fresh else None)
             asked = ToolUser(model, toolbox.tools(), store, run.id)
         with claims.claim(run.id) as is_ours:
             if not is_ours:

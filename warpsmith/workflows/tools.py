@@ -12,7 +12,7 @@ from warpsmith import prompts
 from warpsmith.agent.certify import certify
 from warpsmith.errors import Error, SetupError
 from warpsmith.llm.replies import candidates_in
-from warpsmith.records import Attempt, Draft, Rules, Task, timed
+from warpsmith.records import Attempt, Draft, Task, timed
 from warpsmith.records.summary import summarize
 from warpsmith.tasks.resolve import resolve_one
 from warpsmith.workflows.evaluate import evaluate
@@ -43,12 +43,12 @@ def _as_text(tool: Callable[..., ToolResult]) -> Callable[..., str]:
 class Toolbox:
     """A bad argument raises SetupError. Attempts are stored under `origin`.
 
-    With `only_run`, the tools show nothing of other runs' attempts. `rules` are a run's own, if it has any.
+    With `only_run`, the tools show nothing of other runs' attempts.
     """
 
-    def __init__(self, shop: Workshop, origin: str, only_run: int | None = None, rules: Rules | None = None) -> None:
+    def __init__(self, shop: Workshop, origin: str, only_run: int | None = None) -> None:
         self._shop, self._origin, self._only_run = shop, origin, only_run
-        self._sandbox, self._store, self._rules = shop.sandbox, shop.store, rules or shop.rules()
+        self._sandbox, self._store, self._rules = shop.sandbox, shop.store, shop.rules()
 
     def tools(self) -> list[tuple[Callable[..., str], str]]:
         """For the built-in agent, with their descriptions."""
@@ -75,7 +75,7 @@ class Toolbox:
 
     def describe_task(self, task: Task) -> ToolResult:
         self._shop.progress.doing(task, "probing the task and timing its baselines")
-        report = self._shop.describe(task, self._rules, with_baselines=True)
+        report = self._shop.describe(task, with_baselines=True)
         self._shop.progress.doing(task, None)
         text = f"{prompts.system(report, self._rules, with_tools=True)}\n\n{prompts.task(task, report)}"
         baselines = {
@@ -94,7 +94,7 @@ class Toolbox:
         if parent is not None and self._store.attempt(parent).task_hash != task.hash:
             raise SetupError(f"attempt {parent} is for another task")
         draft = Draft(origin=self._origin, parent_id=parent, source=candidates_in(source)[-1])
-        (attempt,) = evaluate(self._shop, task, [draft], self._rules)
+        (attempt,) = evaluate(self._shop, task, [draft])
         self._shop.progress.doing(task, None)
         assert attempt.verdict
         text = prompts.render("tools/submit", attempt=attempt, feedback=prompts.feedback_on(attempt.verdict))

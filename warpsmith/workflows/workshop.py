@@ -24,21 +24,24 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class Workshop:
+    """`run_rules` are those of the run that it serves, which may have kept some from an earlier command."""
+
     settings: Judging
     store: Store
     sandbox: Sandbox
     progress: Progress
+    run_rules: Rules | None = None
 
     def rules(self, stored: Rules | None = None) -> Rules:
-        """The user's settings, laid over a stored attempt's rules or over the defaults."""
-        return self.settings.rules(self.sandbox.kind, stored)
+        """The user's settings, laid over a stored attempt's rules, the run's or the defaults."""
+        return self.settings.rules(self.sandbox.kind, stored or self.run_rules)
 
     def prepare(self, jobs: int) -> None:
         self.sandbox.prepare(jobs, lambda text: self.progress.notice(None, text))
 
-    def describe(self, task: Task, rules: Rules | None = None, *, with_baselines: bool) -> TaskReport:
+    def describe(self, task: Task, *, with_baselines: bool) -> TaskReport:
         """Raises SetupError for a task that cannot be judged."""
-        report = self.sandbox.describe(task, rules or self.rules(), with_baselines=with_baselines)
+        report = self.sandbox.describe(task, self.rules(), with_baselines=with_baselines)
         if report.refusal:
             raise SetupError(f"{report.refusal.status}: {report.refusal.message}")
         return report
