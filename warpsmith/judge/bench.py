@@ -28,6 +28,7 @@ from warpsmith.text import shorten
 from warpsmith.worker.arena import Arena, lay_out
 from warpsmith.worker.commands import Place, Start, Subject
 from warpsmith.worker.harness import Harness
+from warpsmith.worker.preloading import needs_of
 
 # torch.compile can take minutes, and a baseline's time is no fault of the candidate's.
 BASELINE_TIMEOUT = 900.0
@@ -143,6 +144,8 @@ class Bench:
         start = Start(place, subject, inputs.size, outputs.size, weights, problem.large)
         timeout = max(self.rules.timeout, BASELINE_TIMEOUT) if subject.baseline else self.rules.timeout
         time_limits = TimeLimits(running=timeout, building=machine.setup.build_timeout)
+        for need in needs_of(subject, place.device):
+            machine.forks.preload(need)
         session = Session(machine.forks, machine.setup.cache, start, inputs, outputs, time_limits)
         self._cleanup.callback(session.close)
         precision, trusted = self.rules.precision, bool(subject.baseline)

@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from warpsmith.host import children
 from warpsmith.host.confine import die_with_parent
+from warpsmith.worker.preloading import Need, preload
 
 _WATCH_SECONDS = 0.2
 _SIGNALS = {b"kill": signal.SIGKILL, b"pause": signal.SIGSTOP, b"resume": signal.SIGCONT}
@@ -26,12 +27,15 @@ class ForkServer:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
 
-    def _ask(self, verb: bytes, pid: int = 0, descriptors: Sequence[int] = ()) -> int:
+    def _ask(self, verb: bytes, number: int = 0, descriptors: Sequence[int] = ()) -> int:
         try:
-            socket.send_fds(self._channel, [b"%b %d" % (verb, pid)], descriptors)
+            socket.send_fds(self._channel, [b"%b %d" % (verb, number)], descriptors)
             return int(self._channel.recv(32))
         except (OSError, ValueError):
             os._exit(1)  # the server has died, and this process is about to be killed with it
+
+    def preload(self, need: Need) -> None:
+        self._ask(b"preload", need)
 
     def fork(self, descriptors: Sequence[int]) -> int:
         return self._ask(b"fork", descriptors=descriptors)
@@ -88,6 +92,9 @@ class Overseer:
 
     def _answer(self, request: bytes, descriptors: Sequence[int]) -> int:
         verb, number = request.split()
+        if verb == b"preload":
+            preload(int(number))
+            return 0
         if verb == b"fork":
             self._workers.add(pid := _spawn(lambda: self._become_worker(*descriptors), self._channel))
             return pid
