@@ -15,7 +15,7 @@ from warpsmith.worker import preloading
 
 torch.cuda._device_count_nvml = lambda: 1
 with mock.patch("torch._C._cuda_getDeviceCount") as count, mock.patch("torch.cuda._lazy_init") as start:
-    for need in preloading.Need:
+    for need in preloading.Preload:
         preloading.preload(need)
 from torch._inductor import config
 print(count.called, start.called, len(os.listdir("/proc/self/task")), config.cpp_cache_precompile_headers)

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from warpsmith.host import children
 from warpsmith.host.confine import die_with_parent
-from warpsmith.worker.preloading import Need, preload
+from warpsmith.worker.preloading import Preload, preload
 
 _WATCH_SECONDS = 0.2
 _SIGNALS = {b"kill": signal.SIGKILL, b"pause": signal.SIGSTOP, b"resume": signal.SIGCONT}
@@ -34,7 +34,7 @@ class ForkServer:
         except (OSError, ValueError):
             os._exit(1)  # the server has died, and this process is about to be killed with it
 
-    def preload(self, need: Need) -> None:
+    def preload(self, need: Preload) -> None:
         self._ask(b"preload", need)
 
     def fork(self, descriptors: Sequence[int]) -> int:

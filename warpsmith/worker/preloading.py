@@ -13,7 +13,7 @@ from warpsmith.worker.commands import Subject
 from warpsmith.worker.kernel_names import kernel_names
 
 
-class Need(enum.IntEnum):
+class Preload(enum.IntEnum):
     TRITON = enum.auto()
     INDUCTOR = enum.auto()
 
@@ -32,15 +32,15 @@ def _inductor() -> None:
     codecache.torch_key()
 
 
-def needs_of(subject: Subject, device: str) -> list[Need]:
+def needs_of(subject: Subject, device: str) -> list[Preload]:
     if subject.baseline in COMPILE_MODES:
-        return [Need.INDUCTOR, Need.TRITON] if device == "cuda" else [Need.INDUCTOR]
-    return [Need.TRITON] if device == "cuda" and "triton" in kernel_names(subject.source).packages else []
+        return [Preload.INDUCTOR, Preload.TRITON] if device == "cuda" else [Preload.INDUCTOR]
+    return [Preload.TRITON] if device == "cuda" and "triton" in kernel_names(subject.source).packages else []
 
 
 @cache
 def preload(need: int) -> None:
     """A failure is left for the worker to meet again, since its error reaches the user."""
     with contextlib.suppress(Exception):
-        {Need.TRITON: _triton, Need.INDUCTOR: _inductor}[Need(need)]()
+        {Preload.TRITON: _triton, Preload.INDUCTOR: _inductor}[Preload(need)]()
     gc.freeze()
