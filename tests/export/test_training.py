@@ -141,6 +141,18 @@ def test_inductor_keeps_what_the_kernel_saved_except_under_cuda_graphs(package, 
     assert package.stats()["kernel"] == before + 2 * calls
 
 
+def test_a_call_from_inductors_code_takes_the_shortcut(package, twins, monkeypatch):
+    compiled, inputs = torch.compile(twins[0], fullgraph=True), (draw(2, 7, 32), draw(7, 32))
+    with torch.no_grad(), torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
+        compiled(*inputs)
+        compiled(*inputs)
+        for op in package._swap.guard.ops:
+            monkeypatch.setattr(op, "_compute", lambda *args: pytest.fail("it went through the dispatcher"))
+        before = package.stats()["kernel"]
+        torch.testing.assert_close(compiled(*inputs), twins[1](*inputs))
+    assert package.stats()["kernel"] == before + 2
+
+
 def keeping(how):
     """A kernel's model that needs its input and its output for the backward pass."""
 

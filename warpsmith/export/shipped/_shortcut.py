@@ -73,7 +73,8 @@ def bypass_dispatcher(overload: Any, count: int, find_shortcut: Callable[[Sequen
     """Have an op of `count` inputs and a list of weights take shortcuts, where the dispatcher would add nothing.
 
     The way through it and back into Python takes as long as all the rest. An overload's hash changes with this, so do
-    it before anything is registered.
+    it before anything is registered. The argument after the weights, which Inductor passes by name, is `frozen`: a
+    kernel that has a shortcut keeps nothing, so it makes no difference.
     """
     dispatch = overload._op
     function_modes, dispatch_modes = torch._C._len_torch_function_stack, torch._C._len_torch_dispatch_stack
@@ -81,14 +82,14 @@ def bypass_dispatcher(overload: Any, count: int, find_shortcut: Callable[[Sequen
 
     def call(*args: Any, **kwargs: Any) -> Any:
         is_traced = function_modes() or dispatch_modes() or forward_ad._current_level >= 0
-        if is_traced or profiler._is_profiler_enabled or kwargs or len(args) <= count or type(args[0]) not in _PLAIN:
+        if is_traced or profiler._is_profiler_enabled or len(args) <= count or type(args[0]) not in _PLAIN:
             return dispatch(*args, **kwargs)
         inputs, weights, key = args[:count], args[count], (args[0].numel(), len(args[count]))
         for is_alike, quickly in recent.get(key, ()):
             if is_alike(*inputs, *weights):  # it also sees autocast, vmap and the JIT's tracer
                 result = quickly(inputs, weights)
-                return dispatch(*args) if result is None else result
-        result = dispatch(*args)
+                return dispatch(*args, **kwargs) if result is None else result
+        result = dispatch(*args, **kwargs)
         if _is_plain_dispatch() and all(type(x) in _PLAIN for x in (*inputs, *weights)):
             _recent.remember(recent, key, (_recent.tensor_check([*inputs, *weights]), find_shortcut(inputs, weights)))
         return result
