@@ -12,7 +12,10 @@ _LEAST, _MOST = 5, 200
 def latencies(
     works: Mapping[str, Callable[[], object]], device: torch.device, seconds: float, *, batch: int = 1
 ) -> dict[str, float]:
-    """The median microseconds of each, taken in turn. The GPU is waited for once in `batch` calls."""
+    """The median microseconds of each, taken in turn. The GPU is waited for once in `batch` calls.
+
+    Each sample follows a call of the same work. Otherwise its place in the turn would decide what the caches hold.
+    """
 
     def sample(work: Callable[[], object]) -> float:
         began = time.perf_counter()
@@ -31,5 +34,7 @@ def latencies(
             if number >= _LEAST and time.perf_counter() > deadline:
                 break
             for name, work in works.items():
+                if len(works) > 1:
+                    sample(work)
                 samples[name].append(sample(work))
     return {name: statistics.median(times) for name, times in samples.items()}
