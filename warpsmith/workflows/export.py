@@ -184,6 +184,7 @@ class Exporter:
             if self.form == "kernels":
                 files = hub_files(package, module, files)
             return Export(shipped, files, certified.frozen)
+        self.observer.notice(task, f"the package of attempt {attempt.id} fails on {certified.failure}")
         if not self._certified(task, attempt, rules):
             return None
         raise NothingToExport(
