@@ -1,5 +1,6 @@
 """JudgePool that share a device."""
 
+import fcntl
 import threading
 import time
 import uuid
@@ -46,6 +47,36 @@ def test_one_who_times_has_the_device_alone(tmp_path):
     assert clashes == [False] * 80
 
 
+def has_queue(folder):
+    with (folder / "gpu.door").open() as door:
+        try:
+            fcntl.flock(door, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def test_the_background_goes_on_until_nothing_else_keeps_one_from_timing(tmp_path):
+    compiling, checking, timing = (DeviceLock(tmp_path / "gpu.lock") for _ in range(3))
+    compiling.share()
+    compiling.to_background()
+    checking.share()
+    with ThreadPoolExecutor() as threads:
+        alone = threads.submit(timing.stay_alone)
+        try:
+            eventually(lambda: has_queue(tmp_path))
+            assert not compiling.must_pause(after=0)
+            compiling.share()  # it has kept its place, or this would wait for the timing
+            compiling.to_background()
+            checking.leave()
+            eventually(lambda: compiling.must_pause(after=0))
+            assert not alone.done() and not compiling.must_pause(after=1000)
+        finally:
+            checking.leave()
+            compiling.leave()
+    alone.result()
+
+
 def test_all_who_are_inside_time_before_a_newcomer_enters(tmp_path):
     first, second, newcomer = (DeviceLock(tmp_path / "gpu.lock") for _ in range(3))
     order = []
@@ -64,7 +95,7 @@ def test_all_who_are_inside_time_before_a_newcomer_enters(tmp_path):
     second.share()
     with ThreadPoolExecutor() as threads:
         threads.submit(measure, first)
-        eventually(lambda: second.has_waiter(after=0))
+        eventually(lambda: has_queue(tmp_path))
         threads.submit(enter)
         time.sleep(0.2)
         with second.alone():

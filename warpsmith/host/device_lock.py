@@ -7,6 +7,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+_BACKGROUND = -1
+
 
 def _open(path: Path) -> int:
     """For writing if we may, since NFS grants an exclusive lock to no other descriptor."""
@@ -22,24 +24,45 @@ def _open(path: Path) -> int:
 
 
 class DeviceLock:
-    """Judges hold it shared to load and check, and alone to time. The kernel frees a dead process's locks."""
+    """Judges hold it shared to load and check, and alone to time. The kernel frees a dead process's locks.
+
+    Work that can be paused runs in the background. It goes on while one who wants to time is waiting for others.
+    """
 
     def __init__(self, lock: Path) -> None:
         self._lock, self._queue = _open(lock), _open(lock.with_suffix(".door"))
+        self._background = _open(lock.with_suffix(".background"))
         self._mode, self._entered = fcntl.LOCK_UN, 0.0
         self._stay_alone = False
+
+    def _try_to_share(self) -> bool:
+        """Without joining the queue."""
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
 
     def _switch(self, mode: int) -> None:
         if mode == self._mode:
             return
-        fcntl.flock(self._lock, fcntl.LOCK_UN)
-        if mode != fcntl.LOCK_UN:
-            # Writers wait in the queue together, and a reader passes it only when it is empty. So all who are inside
-            # time one after another, and then all who wait come in at once. Mixed, each reader would run alone.
-            fcntl.flock(self._queue, fcntl.LOCK_SH if mode == fcntl.LOCK_EX else fcntl.LOCK_EX)
-            fcntl.flock(self._lock, mode)
-            fcntl.flock(self._queue, fcntl.LOCK_UN)
+        keeps_its_place = (self._mode, mode) == (_BACKGROUND, fcntl.LOCK_SH) and self._try_to_share()
+        fcntl.flock(self._background, fcntl.LOCK_UN)
+        if not keeps_its_place:
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+            if mode != fcntl.LOCK_UN:
+                self._wait_for(mode)
         self._mode, self._entered = mode, time.monotonic()
+
+    def _wait_for(self, mode: int) -> None:
+        # Writers wait in the queue together, and a reader passes it only when it is empty. So all who are inside
+        # time one after another, and then all who wait come in at once. Mixed, each reader would run alone.
+        fcntl.flock(self._queue, fcntl.LOCK_SH if mode == fcntl.LOCK_EX else fcntl.LOCK_EX)
+        fcntl.flock(self._lock, mode)
+        fcntl.flock(self._queue, fcntl.LOCK_UN)
+        if mode == fcntl.LOCK_EX:
+            fcntl.flock(self._background, fcntl.LOCK_EX)
+            fcntl.flock(self._background, fcntl.LOCK_UN)
 
     def share(self) -> None:
         self._switch(fcntl.LOCK_EX if self._stay_alone else fcntl.LOCK_SH)
@@ -53,16 +76,20 @@ class DeviceLock:
     def is_staying_alone(self) -> bool:
         return self._stay_alone
 
-    def has_waiter(self, after: float) -> bool:
-        """Whether another process is waiting, once we have held the lock shared for this many seconds."""
-        if self._mode != fcntl.LOCK_SH or time.monotonic() - self._entered < after:
+    def to_background(self) -> None:
+        """If it is shared now, and until the next `share` or `leave`. Ask `must_pause` often."""
+        if self._mode == fcntl.LOCK_SH:
+            fcntl.flock(self._background, fcntl.LOCK_SH)
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+            self._mode = _BACKGROUND
+
+    def must_pause(self, after: float) -> bool:
+        """Whether only the background keeps someone from timing, once we have had the device for this many seconds."""
+        if self._mode != _BACKGROUND or time.monotonic() - self._entered < after:
             return False
-        try:
-            fcntl.flock(self._queue, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        fcntl.flock(self._queue, fcntl.LOCK_UN)
-        return False
+        is_free = self._try_to_share()
+        fcntl.flock(self._lock, fcntl.LOCK_UN)
+        return not is_free
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:

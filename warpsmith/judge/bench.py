@@ -75,6 +75,11 @@ class Machine:
         """Whether this failure is a lack of GPU memory, some of which other judges may be holding."""
         return self.setup.device.kind == "cuda" and ran_out_of_memory(error) and not self.device_lock.is_staying_alone
 
+    def preload(self, subject: Subject) -> None:
+        """Have the fork server begin on the imports that such a worker needs. Its next fork waits for them."""
+        for need in needs_of(subject, self.setup.device.kind):
+            self.forks.preload(need)
+
     def place(self, builds: Iterable[Built] = ()) -> Place:
         setup = self.setup
         entries = setup.cache.root / "entries"
@@ -144,8 +149,7 @@ class Bench:
         start = Start(place, subject, inputs.size, outputs.size, weights, problem.large)
         timeout = max(self.rules.timeout, BASELINE_TIMEOUT) if subject.baseline else self.rules.timeout
         time_limits = TimeLimits(running=timeout, building=machine.setup.build_timeout)
-        for need in needs_of(subject, place.device):
-            machine.forks.preload(need)
+        machine.preload(subject)
         session = Session(machine.forks, machine.setup.cache, start, inputs, outputs, time_limits)
         self._cleanup.callback(session.close)
         precision, trusted = self.rules.precision, bool(subject.baseline)
@@ -180,7 +184,8 @@ class Bench:
     def give_way(self, exams: Collection[Exam]) -> None:
         """Pause compiling while another judge times. Otherwise it would wait for a whole torch.compile."""
         device_lock = self.machine.device_lock
-        if not device_lock.has_waiter(after=_COMPILE_SLICE_SECONDS):
+        device_lock.to_background()
+        if not device_lock.must_pause(after=_COMPILE_SLICE_SECONDS):
             return
         for exam in exams:
             exam.session.pause()
@@ -196,6 +201,7 @@ class Bench:
         self._each(
             exams, lambda exam: exam.session.wait_done(lambda: self.give_way(exams.values()) if may_pause() else None)
         )
+        self.machine.device_lock.share()
         # A graph is captured on the second or third call, which the checks cover.
         self._each(exams, lambda exam: check(exam, 1))
         return exams

@@ -30,12 +30,16 @@ class ForkServer:
     def _ask(self, verb: bytes, number: int = 0, descriptors: Sequence[int] = ()) -> int:
         try:
             socket.send_fds(self._channel, [b"%b %d" % (verb, number)], descriptors)
-            return int(self._channel.recv(32))
+            return 0 if verb == b"preload" else int(self._channel.recv(32))
         except (OSError, ValueError):
             os._exit(1)  # the server has died, and this process is about to be killed with it
 
     def preload(self, need: Preload) -> None:
+        """It gets no answer, so the judge goes on meanwhile."""
         self._ask(b"preload", need)
+
+    def catch_up(self) -> None:
+        self._ask(b"answer")
 
     def fork(self, descriptors: Sequence[int]) -> int:
         return self._ask(b"fork", descriptors=descriptors)
@@ -90,10 +94,12 @@ class Overseer:
         os.close(log)
         self._worker(*descriptors)
 
-    def _answer(self, request: bytes, descriptors: Sequence[int]) -> int:
+    def _answer(self, request: bytes, descriptors: Sequence[int]) -> int | None:
         verb, number = request.split()
         if verb == b"preload":
             preload(int(number))
+            return None
+        if verb == b"answer":
             return 0
         if verb == b"fork":
             self._workers.add(pid := _spawn(lambda: self._become_worker(*descriptors), self._channel))
@@ -122,7 +128,8 @@ class Overseer:
                 answer = self._answer(request, descriptors)
                 for descriptor in descriptors:
                     os.close(descriptor)
-                self._channel.send(b"%d" % answer)
+                if answer is not None:
+                    self._channel.send(b"%d" % answer)
             except TimeoutError:
                 continue
             except ConnectionError:

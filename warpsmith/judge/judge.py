@@ -34,6 +34,7 @@ from warpsmith.oracle.ranges import hunting_trials
 from warpsmith.oracle.reference import InvalidTask
 from warpsmith.records import Status, TaskReport, VerdictRecord
 from warpsmith.text import shorten
+from warpsmith.worker.commands import Subject
 
 _GPU_IS_FULL = "the GPU is out of memory. Other judges and programs hold some; try `--judges 1`, and see `nvidia-smi`."
 _KEPT_GPU_BYTES = 512 << 20
@@ -92,6 +93,8 @@ class Examiner:
 
     def _answer(self, request: Request[Any]) -> Any:
         stopwatch = Stopwatch()
+        if isinstance(request, Describe) and request.for_export:  # the package's tests and its baselines will compile
+            self._machine.preload(Subject("", baseline="compile"))
         self._machine.device_lock.share()
         stopwatch.lap("wait")
         problem = self._problems.get(request, fresh=isinstance(request, Certify))

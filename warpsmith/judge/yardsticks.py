@@ -15,6 +15,7 @@ from warpsmith.judge.roofline import measure_ceilings, roofline_at
 from warpsmith.oracle.operations import UNITS
 from warpsmith.records import Baseline, Roofline
 from warpsmith.text import digest
+from warpsmith.worker.commands import Subject
 
 BASELINES_LAST_SECONDS = 24 * 3600
 _PROMPT_TRIES, _RETRY_SECONDS = 3, 120
@@ -82,6 +83,9 @@ def _cached(bench: Bench, names: Sequence[str], finished: Exam | None, retry_now
         return tuple(known.values())
 
     def measure(entry: Path) -> None:
+        for name in missing:
+            bench.machine.preload(Subject("", baseline=name))
+        bench.machine.forks.catch_up()  # that takes seconds, in which others can use the device
         device_lock.share()
         exams = bench.start_baselines(missing)
         briefing.keep_compiled(bench, exams)
