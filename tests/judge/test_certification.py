@@ -1,9 +1,16 @@
 """The slow checks, which need a stock build each."""
 
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+
 import pytest
 from samples import PLAIN, ROWS, SCALED, SQUARE, candidate, on_any_device
 
 from warpsmith.records import Status, Task
+from warpsmith.worker.commands import Calls
+from warpsmith.worker.harness_build import build_harness
 
 RACE = PLAIN.replace(
     "if (i < n) out[i] = x[i] * x[i] + 1;",
@@ -40,6 +47,51 @@ def test_certification_finds_what_a_verdict_cannot(sandbox, rules, cuda, says):
     assert verdict.status is Status.CORRECT, verdict.message
     certificate = sandbox.certify(SQUARE, candidate(cuda), rules)
     assert says in (certificate.failure or ""), certificate.checks
+
+
+TWO_SIZES = Task(
+    name="two_sizes",
+    source=SQUARE.source.replace("get_inputs()", "get_inputs(rows)").replace("(64, 256)", "(rows, 256)")
+    + 'WORKLOADS = {"few": {"rows": 8}, "many": {"rows": 64}}',
+)
+
+
+@pytest.mark.gpu
+def test_the_sanitizers_watch_an_earlier_workload_too(sandbox, rules):
+    strays_on_few_rows = PAST_THE_END.replace("if (((volatile", "if (n == 8 * 256 && ((volatile")
+    assert "memcheck: Invalid" in (sandbox.certify(TWO_SIZES, candidate(strays_on_few_rows), rules).failure or "")
+
+
+SAYS_ITS_ROWS = """
+print("loaded")
+
+class ModelNew(Model):
+    def forward(self, x):
+        print("rows", len(x))
+        return x * x + 1
+"""
+MAKE_CALLS = """
+import pathlib, pickle, sys
+from warpsmith.worker import commands, harness, standalone
+workloads, library, device = pickle.load(sys.stdin.buffer)
+place = commands.Place(device, pathlib.Path.cwd(), pathlib.Path.cwd(), library, [], 0)
+standalone.make_calls(workloads, place, harness.load_harness(library))
+"""
+
+
+def test_one_process_makes_the_calls_of_all_workloads_for_the_sanitizers(sandbox, rules, monkeypatch, tmp_path):
+    asked, ask = [], sandbox.backend.ask
+    monkeypatch.setattr(sandbox.backend, "ask", lambda request: asked.append(request) or ask(request))
+    certificate = sandbox.certify(TWO_SIZES, SAYS_ITS_ROWS, rules.model_copy(update={"allow_torch_only": True}))
+    assert certificate.failure is None and {"memcheck", "racecheck"} < {check.name for check in certificate.checks}
+    first, last = asked
+    (left,) = last.pending
+    assert (first.is_last, last.is_last, left.calls.subject.task) == (False, True, first.task.source)
+
+    own = Calls(replace(left.calls.subject, task=last.task.source))
+    job = pickle.dumps(([left.calls, own], build_harness(sandbox.backend.compiler), sandbox.kind))
+    done = subprocess.run([sys.executable, "-c", MAKE_CALLS], input=job, cwd=tmp_path, capture_output=True, check=True)
+    assert done.stdout.decode().splitlines() == ["loaded", "rows 8", "rows 64"]
 
 
 # A process of the candidate's, which could as well keep the processor or the GPU busy.

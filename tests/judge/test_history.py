@@ -8,9 +8,10 @@ from samples import IMPORTS, SQUARE, on_any_device
 
 from warpsmith.compiler.cache import Cache
 from warpsmith.judge import instruments
+from warpsmith.judge.requests import ToSanitize
 from warpsmith.records import Status, Task
 from warpsmith.worker import standalone
-from warpsmith.worker.commands import Place, Subject
+from warpsmith.worker.commands import Calls, Place, Subject
 
 LARGE = "inputs scaled by up to 32"
 # While the flag exists, one large draw has an accident.
@@ -79,6 +80,5 @@ def test_a_sanitizer_is_excused_only_on_a_machine_that_cannot_run_it(tmp_path, o
     tool.chmod(0o755)
     setup = SimpleNamespace(device=SimpleNamespace(kind="cuda"), sanitizer=tool, cache=Cache(tmp_path), build_timeout=9)
     machine = SimpleNamespace(setup=setup, place=lambda builds: Place("cuda", tmp_path, tmp_path, tmp_path, [], 0))
-    assert (
-        instruments.sanitize(machine, Subject(""), "memcheck", ["kernel"], has_graph=False, points=()).result == result
-    )
+    job = ToSanitize(Calls(Subject("")), kernels=("kernel",), has_graph=False)
+    assert instruments.sanitize(machine, "memcheck", [job]).result == result

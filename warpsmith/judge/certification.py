@@ -1,19 +1,20 @@
 """The slow checks, for a kernel that is about to be named the winner or shipped."""
 
+import itertools
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
+from warpsmith.host import cancellation
 from warpsmith.judge import instruments, yardsticks
 from warpsmith.judge.bench import CERTIFY, Bench
 from warpsmith.judge.candidate import Candidate
 from warpsmith.judge.checks import check_stream
-from warpsmith.judge.requests import Certify
+from warpsmith.judge.requests import Certify, PartCertificate, ToSanitize
 from warpsmith.oracle.points import awkward_points
 from warpsmith.records import MAX_AUTOTUNE, Certificate, Check
-from warpsmith.worker.commands import POISONS
+from warpsmith.worker.commands import POISONS, Calls
 from warpsmith.worker.kernel_names import kernel_names
 
 _MOST_FORMS, _COVER_SECONDS = 256, 10.0
@@ -38,14 +39,20 @@ def _declared_kernels(candidate: Candidate) -> list[str]:
     return sorted(compiled | kernel_names(candidate.source).in_python)
 
 
-def _sanitize(candidate: Candidate, kernels: Sequence[str]) -> list[Check]:
-    bench, has_graph, call = candidate.bench, candidate.exam.has_seen("graph"), candidate.bench.problem.facts.call
-    points = [call.point, *awkward_points(call.axes)] if bench.hunts else []
-    run_tool = partial(
-        instruments.sanitize, bench.machine, candidate.subject, kernels=kernels, has_graph=has_graph, points=points
-    )
-    with ThreadPoolExecutor(1 if bench.problem.large else None) as threads:
-        return list(threads.map(run_tool, instruments.SANITIZERS))
+def _to_sanitize(candidate: Candidate, kernels: Sequence[str]) -> ToSanitize:
+    call = candidate.bench.problem.facts.call
+    points = (call.point, *awkward_points(call.axes)) if candidate.bench.hunts else ()
+    return ToSanitize(Calls(candidate.subject, points), tuple(kernels), candidate.exam.has_seen("graph"))
+
+
+def _sanitize(bench: Bench, jobs: Sequence[ToSanitize]) -> list[Check]:
+    """Workloads share a process if they can share an allocator and extensions."""
+    groups = defaultdict(list)
+    for job in jobs:
+        groups[job.has_graph, frozenset(job.calls.subject.builds)].append(job)
+    with cancellation.thread_pool(1 if bench.problem.large else len(instruments.SANITIZERS)) as threads:
+        runs = itertools.product(groups.values(), instruments.SANITIZERS)
+        return list(threads.map(lambda run: instruments.sanitize(bench.machine, run[1], run[0]), runs))
 
 
 def _cover_random_sizes(candidate: Candidate) -> tuple[Any, ...]:
@@ -85,16 +92,18 @@ def _baseline_names(bench: Bench, retime: bool) -> tuple[list[str], list[str]]:
     return [*names, MAX_AUTOTUNE], []
 
 
-def certify(candidate: Candidate, request: Certify) -> Certificate:
+def certify(candidate: Candidate, request: Certify) -> PartCertificate:
     bench, exam = candidate.bench, candidate.exam
     candidate.check(CERTIFY)
     signatures = _cover_random_sizes(candidate)
     exam.session.pause()  # other judges may time while the baselines compile
 
     (names, cached_names), declared = _baseline_names(bench, request.retime), _declared_kernels(candidate)
+    is_due = request.is_last or bench.problem.large  # a large one needs the device to itself, as it has it now
     # Where memory allows, the sanitizers run while the baselines compile. They cannot be paused for another judge.
-    with ThreadPoolExecutor(1) as threads:
-        early = threads.submit(_sanitize, candidate, declared) if declared and not bench.problem.large else None
+    with cancellation.thread_pool(1) as threads:
+        jobs = (*request.pending, _to_sanitize(candidate, declared))
+        early = threads.submit(_sanitize, bench, jobs) if is_due and declared and not bench.problem.large else None
         baseline_exams = bench.start_baselines(names, may_pause=lambda: early is None or early.done())
     timings = bench.time({"": exam, **baseline_exams}, CERTIFY, candidate.source)
     for baseline in baseline_exams.values():
@@ -115,10 +124,13 @@ def certify(candidate: Candidate, request: Certify) -> Certificate:
     bench.close()  # the sanitizers start processes of their own, which need the memory
     seen = exam.own_kernels(candidate.source)  # a declared name is a mangled one, or part of a generated one
     unlisted = [name for name in seen if not any(name in known or known in name for known in declared)]
+    jobs = (*request.pending, _to_sanitize(candidate, [*declared, *unlisted]))
     sanitized = early.result() if early and not unlisted else []
+    failed = [check for check in sanitized if check.result == "failed"]
     # A run that did not reach its end may only have lacked memory, or a CUDA graph's allocator. A finding stands.
-    if not sanitized or all(check.detail.startswith(instruments.CUT_SHORT) for check in sanitized):
-        sanitized = _sanitize(candidate, [*declared, *unlisted])
-    return Certificate(
-        source=candidate.source, verdict=verdict.model_copy(update=additions), checks=(*checks, *sanitized)
-    )
+    is_in_doubt = bool(failed) and all(check.detail.startswith(instruments.CUT_SHORT) for check in failed)
+    if is_due and (not sanitized or is_in_doubt):
+        sanitized = _sanitize(bench, jobs)
+    verdict = verdict.model_copy(update=additions)
+    certificate = Certificate(source=candidate.source, verdict=verdict, checks=(*checks, *sanitized))
+    return PartCertificate(certificate, pending=() if is_due else jobs)

@@ -12,11 +12,12 @@ from dataclasses import replace
 
 from warpsmith.host.jail import run_group
 from warpsmith.judge.bench import Machine
+from warpsmith.judge.requests import ToSanitize
 from warpsmith.records import Check, Counters, Inspection
 from warpsmith.tasks.axes import Point
 from warpsmith.text import shorten
 from warpsmith.worker import standalone
-from warpsmith.worker.commands import Subject
+from warpsmith.worker.commands import Calls, Subject
 
 SANITIZERS = ("memcheck", "racecheck")
 TIMEOUT = 90.0
@@ -58,17 +59,12 @@ _STALLS = (
 
 
 def _launch(
-    machine: Machine,
-    subject: Subject,
-    tool: Sequence[str],
-    env: Mapping[str, str],
-    timeout: float,
-    points: Sequence[Point] = (),
+    machine: Machine, workloads: Sequence[Calls], tool: Sequence[str], env: Mapping[str, str], timeout: float
 ) -> tuple[str, bool]:
     """The output, and whether it ended in time."""
     with machine.setup.cache.scratch() as folder:
-        place = replace(machine.place(subject.builds.values()), folder=folder)
-        (folder / "job").write_bytes(pickle.dumps((place, subject, points)))
+        place = replace(machine.place(workloads[0].subject.builds.values()), folder=folder)
+        (folder / "job").write_bytes(pickle.dumps((place, workloads)))
         command = [*tool, sys.executable, "-P", "-m", standalone.__name__, "job"]
         done = run_group(command, folder, timeout=timeout, env=env)
     return done.output, done.code is not None
@@ -100,25 +96,23 @@ def memcheck(machine: Machine, subject: Subject, point: Point | None) -> str:
     """The tool's output for one call, or nothing if it is not installed."""
     if machine.setup.sanitizer is None:
         return ""
-    return _launch(machine, subject, _sanitizer(machine, "memcheck"), _NO_CACHING, TIMEOUT, [point] if point else [])[0]
+    calls = Calls(subject, (point,) if point else ())
+    return _launch(machine, [calls], _sanitizer(machine, "memcheck"), _NO_CACHING, TIMEOUT)[0]
 
 
-def sanitize(
-    machine: Machine, subject: Subject, tool: str, kernels: Sequence[str], *, has_graph: bool, points: Sequence[Point]
-) -> Check:
-    """It is `not run` only if this machine cannot run the tool. `has_graph` means that a CUDA graph is replayed.
-
-    The candidate is called at the `points`, or with none as it is timed.
-    """
+def sanitize(machine: Machine, tool: str, jobs: Sequence[ToSanitize]) -> Check:
+    """In one process, since starting it takes longer than the calls. `not run` means that this machine cannot."""
     if machine.setup.device.kind != "cuda":
         return Check(name=tool, result="not run", detail="it needs a GPU")
     if machine.setup.sanitizer is None:
         return Check(name=tool, result="not run", detail="compute-sanitizer is not installed")
     command = _sanitizer(machine, tool)
-    command += [option for kernel in kernels for option in ("--kernel-name", f"kns={kernel}")]
-    env = {} if has_graph else _NO_CACHING
-    timeout = max(TIMEOUT, machine.setup.build_timeout)  # Triton compiles and tunes in that process too
-    output, finished = _launch(machine, subject, command, env, timeout, points)
+    if all(job.kernels for job in jobs):  # with no names the tool watches every kernel
+        kernels = sorted({kernel for job in jobs for kernel in job.kernels})
+        command += [option for kernel in kernels for option in ("--kernel-name", f"kns={kernel}")]
+    env = {} if any(job.has_graph for job in jobs) else _NO_CACHING
+    timeout = len(jobs) * max(TIMEOUT, machine.setup.build_timeout)  # Triton compiles and tunes in that process too
+    output, finished = _launch(machine, [job.calls for job in jobs], command, env, timeout)
     findings = _FINDING.findall(output)
     if any(finding.startswith(("Invalid", "Error", "Misaligned")) for finding in findings):
         return Check(name=tool, result="failed", detail=shorten("; ".join(findings[:5]), 800))
@@ -159,5 +153,5 @@ def count(machine: Machine, subject: Subject, kernels: Sequence[str]) -> Inspect
     options += ["--clock-control", "none", "--metrics", metrics, "--launch-count", str(_MAX_LAUNCHES)]
     options += ["--kernel-name", f"regex:^({'|'.join(map(re.escape, kernels))})$"]
     with machine.device_lock.alone():
-        output, finished = _launch(machine, subject, [str(machine.setup.profiler), *options], {}, TIMEOUT)
+        output, finished = _launch(machine, [Calls(subject)], [str(machine.setup.profiler), *options], {}, TIMEOUT)
     return read_counters(output) if finished else Inspection(note=f"it did not finish in {TIMEOUT:g} s")

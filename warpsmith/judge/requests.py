@@ -15,6 +15,7 @@ from warpsmith.host.devices import Device
 from warpsmith.host.jail import Jail
 from warpsmith.judge.parcels import Parcel
 from warpsmith.records import Certificate, Inspection, Rules, Task, TaskReport, VerdictRecord
+from warpsmith.worker.commands import Calls
 
 R = TypeVar("R")
 
@@ -83,12 +84,34 @@ class Evaluate(CandidateRequest[VerdictRecord]):
     pass
 
 
+@dataclass(frozen=True)
+class ToSanitize:
+    """`kernels` are the names of the candidate's own. `has_graph` means that it replays a CUDA graph."""
+
+    calls: Calls
+    kernels: tuple[str, ...]
+    has_graph: bool
+
+
+@dataclass(frozen=True)
+class PartCertificate:
+    """Of one workload. It holds only once a later request has sanitized what is `pending`."""
+
+    certificate: Certificate
+    pending: tuple[ToSanitize, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
-class Certify(CandidateRequest[Certificate]):
-    """With `is_packaged`, the source is an export's bundle. `retime` is as in `Sandbox.certify`."""
+class Certify(CandidateRequest[PartCertificate]):
+    """With `is_packaged`, the source is an export's bundle. `retime` is as in `Sandbox.certify`.
+
+    `pending` is what the task's earlier workloads have left to the sanitizers. The last one leaves nothing.
+    """
 
     is_packaged: bool = False
     retime: bool = True
+    pending: tuple[ToSanitize, ...] = ()
+    is_last: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,11 +20,13 @@ from warpsmith.judge.requests import (
     Evaluate,
     Locate,
     NeedsBuild,
+    PartCertificate,
     Profile,
     R,
     Refused,
     Request,
     TestPackage,
+    ToSanitize,
 )
 from warpsmith.records import BuildInfo, Certificate, Inspection, Rules, Status, Task, TaskReport, VerdictRecord
 from warpsmith.sandbox import combine
@@ -160,11 +162,15 @@ class Pipeline:
     ) -> Certificate:
         source, certificates = launch_on_current_stream(source), {}
         kind = partial(Certify, family=task.hash, is_packaged=bool(bundle), retime=retime)
-        for name, workload in split(task).items():
+        workloads, pending = split(task), tuple[ToSanitize, ...]()
+        for number, (name, workload) in enumerate(workloads.items(), 1):
             builds = _Builds(self.backend, source, "shippable" if bundle else "stock")
-            answer = self._ask(kind, workload, rules, bundle or source, builds)
-            checks = () if isinstance(answer, Refused) else answer.checks
-            certificates[name] = Certificate(source=source, verdict=builds.completed(answer.verdict), checks=checks)
+            request = partial(kind, pending=pending, is_last=number == len(workloads))
+            answer = self._ask(request, workload, rules, bundle or source, builds)
+            if isinstance(answer, Refused):
+                answer = PartCertificate(Certificate(source=source, verdict=answer.verdict))
+            verdict, pending = builds.completed(answer.certificate.verdict), answer.pending
+            certificates[name] = Certificate(source=source, verdict=verdict, checks=answer.certificate.checks)
             if certificates[name].failure:
                 break
         return combine.certificates(certificates)

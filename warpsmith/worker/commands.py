@@ -48,6 +48,14 @@ class Subject:
 
 
 @dataclass(frozen=True)
+class Calls:
+    """Of one workload, for a tool to watch: one at each of the `points`, or with none the call that is timed."""
+
+    subject: Subject
+    points: tuple[Mapping[str, int], ...] = ()
+
+
+@dataclass(frozen=True)
 class Place:
     """Where a worker runs."""
 

@@ -3,29 +3,39 @@
 import contextlib
 import pickle
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from warpsmith.tasks import loading
-from warpsmith.worker.harness import load_harness
+from warpsmith.worker.commands import Calls, Place
+from warpsmith.worker.harness import Harness, load_harness
 from warpsmith.worker.subject import Loaded, enter
 
 FINISHED = "warpsmith: the call returned"
 NO_MEMORY = "warpsmith: out of memory"
 
 
+def make_calls(workloads: Sequence[Calls], place: Place, harness: Harness) -> None:
+    """All are of one candidate, whose source is run once."""
+    loaded = Loaded(workloads[0].subject, place, harness, announce=lambda spec: None)
+    loaded.run_source(in_phase=contextlib.nullcontext)
+    for calls in workloads:
+        if calls is not workloads[0]:
+            loaded.load_task(calls.subject)
+        model, _ = loaded.build(None)
+        for point in calls.points or [None]:
+            loaded.call(model, point)
+
+
 def main(job: Path) -> None:
-    place, subject, points = pickle.loads(job.read_bytes())
+    place, workloads = pickle.loads(job.read_bytes())
     harness = load_harness(place.harness)
     torch.cuda.init()  # the tool connects to its own process now, which confinement would forbid
     torch.cuda.synchronize()
     enter(place)
-    loaded = Loaded(subject, place, harness, announce=lambda spec: None)
-    loaded.run_source(in_phase=contextlib.nullcontext)
-    model, _ = loaded.build(None)
-    for point in points or [None]:
-        loaded.call(model, point)
+    make_calls(workloads, place, harness)
     torch.cuda.synchronize()
     print(FINISHED, flush=True)
 

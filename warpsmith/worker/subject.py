@@ -36,9 +36,14 @@ class Loaded:
         self.path = place.folder / ("task.py" if subject.baseline else "candidate.py")
         self.languages = languages_on(place.device)
         self.extensions = Extensions(harness, place.entries, subject.builds, announce, self.languages)
-        self._subject, self._device = subject, torch.device(place.device)
+        self._device = torch.device(place.device)
+        self.load_task(subject)
+
+    def load_task(self, subject: Subject) -> None:
+        """After `run_source`, this turns the same candidate to another workload."""
+        self._subject = subject
         try:
-            self.task = loading.execute(subject.task, place.folder / "task.py", self._device)
+            self.task = loading.execute(subject.task, self.path.with_name("task.py"), self._device)
             self._args = loading.init_args(self.task, self._device)
         except (OSError, ImportError) as error:
             advice = "name what it reads by an absolute path, and its folder with --allow-read"
