@@ -172,7 +172,9 @@ def test_a_sparse_mask_is_sometimes_dense_and_sometimes_padding():
     def attend(scores, mask):
         return scores.masked_fill(~mask, -1e4).softmax(-1)
 
-    masks = integer_draws(task_with(profile_of(attend, (torch.randn(8, 512), torch.arange(512) < 20)), "softmax"))
+    task = task_with(profile_of(attend, (torch.randn(8, 512), torch.arange(512) < 20)), "softmax")
+    assert "# mask, which is 4% ones in the model" in task.source and task.source.count("% ones") == 1
+    masks = integer_draws(task)
     shares = torch.stack(masks).float().mean(1)
     assert shares.median() < 0.06 and shares.max() > 0.8
     assert any(mask[:128].all() and not mask[-128:].any() for mask in masks)

@@ -1,6 +1,7 @@
 """Expressions that draw a region's inputs: like the real ones, but never so alike that a kernel could ignore one."""
 
 import inspect
+import statistics
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -158,6 +159,14 @@ class Artist:
 
 def is_mask(samples: Sequence[Sample]) -> bool:
     return all(bool(((sample.value == 0) | (sample.value == 1)).all()) for sample in samples)
+
+
+def density(samples: Sequence[Sample]) -> str:
+    """For the comment on a mask, whose stored values a model is not shown. Nothing for any other input."""
+    if not (samples[0].value.numel() and is_mask(samples)):
+        return ""
+    share = statistics.fmean(float(sample.value.float().mean()) for sample in samples)
+    return f", which is {share:.0%} ones in the model" if 0 < share < 1 else ""
 
 
 def _bounding_axis(samples: Sequence[Sample]) -> str | None:

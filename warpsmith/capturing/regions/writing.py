@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from warpsmith.capturing.regions import naming
 from warpsmith.capturing.regions.code import body
 from warpsmith.capturing.regions.describing import ranges
-from warpsmith.capturing.regions.drawing import Artist, Sample, is_mask
+from warpsmith.capturing.regions.drawing import Artist, Sample, density, is_mask
 from warpsmith.capturing.regions.finding import Region
 from warpsmith.capturing.regions.masks import need_of
 from warpsmith.capturing.regions.observing import is_integer
@@ -154,7 +154,7 @@ class _TaskWriter:
                 text = self._artist.draw(site.pattern.inputs[at], samples, wider.get(at), need, is_weight=is_weight)
             except SetupError as error:
                 raise SetupError(f"its input {name} {error}") from None
-            lines.append(f"    {ast.unparse(ast.parse(text))},  # {name}\n")
+            lines.append(f"    {ast.unparse(ast.parse(text))},  # {name}{density(samples)}\n")
         return f"return [\n{''.join(lines)}]"
 
     def _workloads(self) -> dict[str, tuple[Specimen, dict[str, Any]]]:
