@@ -80,16 +80,18 @@ class Caller:
     def call(
         self, leaves: Sequence[Any], tensors: Sequence[Any], device: torch.device, frozen: bool, *, is_plain: bool
     ) -> Any:
-        """The kernel's result, once there is no objection. `is_plain` means no gradients, autocast or mode."""
-        if is_plain and (device.index is None or device.index == torch._C._cuda_getDevice()):
-            return self._call(leaves, tensors, device, frozen)
+        """The kernel's result, once there is no objection. `is_plain` means that no autocast or mode is on."""
         differentiates = needs_gradients(leaves, tensors)
-        with as_judged(device, differentiates=differentiates):
+        is_on_device = device.index is None or device.index == torch._C._cuda_getDevice()
+        if is_plain and is_on_device and differentiates == torch.is_grad_enabled():
             result = self._call(leaves, tensors, device, frozen)
+        else:
+            with as_judged(device, differentiates=differentiates):
+                result = self._call(leaves, tensors, device, frozen)
         if differentiates:
-            for _, output in pairs(self.workload.outputs, result):
-                if isinstance(output, torch.Tensor) and output.grad_fn is not None:
-                    output.grad_fn.register_prehook(_before_backward)
+            outputs = [x for _, x in pairs(self.workload.outputs, result) if isinstance(x, torch.Tensor)]
+            for node in filter(None, {x.grad_fn for x in outputs}):
+                node.register_prehook(_before_backward)
         return result
 
     def _call(self, leaves: Sequence[Any], tensors: Sequence[Any], device: torch.device, frozen: bool) -> Any:

@@ -71,7 +71,7 @@ class Guard:
                 leaves = [given[at] for at in passed.leaf_places]
                 if caller.objection(leaves, tensors, passed.device, frozen):
                     break
-                result = caller.call(leaves, tensors, passed.device, frozen, is_plain=not torch.is_grad_enabled())
+                result = caller.call(leaves, tensors, passed.device, frozen, is_plain=True)
                 return _shaped(caller.workload, result, leaves)
         return self._check_and_call(module, frozen, fallback, args, kwargs, key)
 

@@ -1,13 +1,15 @@
 """Making the task's model or the kernel's, and running one on someone else's weights."""
 
 import contextlib
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from . import _settings, _task
 from ._forms import Workload
+
+# Most of a module's attributes are empty tables of hooks, which need no copy.
+_SHARED = {"training", *(name for name in vars(torch.nn.Module()) if "_hook" in name)}
 
 
 def construct(kind: Any, workload: Workload, device: torch.device) -> torch.nn.Module:
@@ -28,10 +30,12 @@ def copied(value: Any, done: dict[int, Any], *, clone: bool = False) -> Any:
     kind = type(value)
     if isinstance(value, torch.nn.Module):
         made = done[id(value)] = object.__new__(kind)
-        vars(made).update(_copied_items(vars(value), done, clone))
+        vars(made).update(vars(value))
+        vars(made).update({key: copied(vars(value)[key], done, clone=clone) for key in vars(value).keys() - _SHARED})
     elif isinstance(value, dict) and kind.__module__ in ("builtins", "collections"):
         made = done[id(value)] = value.copy()
-        made.update(_copied_items(value, done, clone))
+        for key, item in value.items():
+            made[key] = copied(item, done, clone=clone)
     elif kind in (list, tuple, set):
         made = kind(copied(item, done, clone=clone) for item in value)
     elif clone and isinstance(value, torch.Tensor):
@@ -40,11 +44,3 @@ def copied(value: Any, done: dict[int, Any], *, clone: bool = False) -> Any:
     else:
         made = value
     return made
-
-
-def _copied_items(items: Mapping[Any, Any], done: dict[int, Any], clone: bool) -> dict[Any, Any]:
-    """Most of a module's attributes are empty tables of hooks, which need no copy."""
-    return {
-        key: value if type(key) is str and key[0] == "_" and "_hooks" in key else copied(value, done, clone=clone)
-        for key, value in items.items()
-    }
