@@ -47,14 +47,15 @@ def device_us(function: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> f
         result = function(*inputs)
         return [result] if isinstance(result, torch.Tensor) else list(result)
 
-    wanted, cotangents = [x for x in inputs if x.requires_grad], [torch.ones_like(x) for x in outputs()]
-    for _ in range(3):
-        torch.autograd.grad(outputs(), wanted, cotangents)
     gpu = sharing(inputs[0].device)
-    with gpu.working(), gpu.alone(), profile(activities=[ProfilerActivity.CUDA]) as profiler:
-        for _ in range(CALLS):
+    with gpu.working(), gpu.alone():  # the compiler tunes its kernels in the first call
+        wanted, cotangents = [x for x in inputs if x.requires_grad], [torch.ones_like(x) for x in outputs()]
+        for _ in range(3):
             torch.autograd.grad(outputs(), wanted, cotangents)
-        torch.cuda.synchronize()
+        with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+            for _ in range(CALLS):
+                torch.autograd.grad(outputs(), wanted, cotangents)
+            torch.cuda.synchronize()
     return sum(event.self_device_time_total for event in profiler.key_averages()) / CALLS
 
 
