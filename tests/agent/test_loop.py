@@ -10,7 +10,7 @@ from warpsmith.agent.budget import Budget
 from warpsmith.agent.loop import Loop, Plan
 from warpsmith.agent.search import Beam
 from warpsmith.db.store import Store
-from warpsmith.llm.model import ContextOverflow, RequestFailed
+from warpsmith.llm.model import ContextOverflow, RequestFailed, Stop
 from warpsmith.records import Draft, Reply, Rules, Status, VerdictRecord
 
 
@@ -55,6 +55,21 @@ def test_the_same_source_is_judged_once(store):
 def test_a_winner_that_fails_certification_gives_way_to_the_next(store):
     result = run(store, FakeModel(9, "5 racy", 7))
     assert (result.best.source, column(store, "certified")) == (kernel(7), [None, False, True])
+
+
+def test_the_turns_that_are_left_go_to_repairing_a_kernel_that_failed_certification(store):
+    result = run(store, model := FakeModel("5 racy", Stop("it is done"), 6))
+    assert (result.best.source, column(store, "certified")) == (kernel(6), [False, True])
+    request = model.questions[2].messages[-1].content
+    assert "failed certification" in request and "racecheck" in request and "Fix version 1" in request
+    assert column(store, "status") == ["correct"] * 2
+
+
+def test_a_run_that_is_given_more_turns_hears_of_a_failed_certification(store):
+    first = run(store, model := FakeModel("5 racy", 6), budget=Budget(turns=1))
+    assert (first.best, first.stop_reason, len(model.questions)) == (None, "the turn budget is spent", 1)
+    assert run(store, model, resume=first, budget=Budget(turns=2)).best.source == kernel(6)
+    assert "failed certification" in model.questions[1].messages[-1].content
 
 
 def test_an_invalid_task_costs_no_reply(store):

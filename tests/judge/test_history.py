@@ -64,6 +64,16 @@ def test_a_baseline_that_failed_by_accident_is_back_at_the_next_verdict(cli):
 CLEAN = f"echo '{standalone.FINISHED}'; echo '========= ERROR SUMMARY: 0 errors'"
 
 
+def sanitized(tmp_path, on_candidate, on_control):
+    tool = tmp_path / "sanitizer"
+    tool.write_text(f"#!/bin/sh\nif [ -e job ]; then {on_candidate}; else {on_control}; fi\n")
+    tool.chmod(0o755)
+    setup = SimpleNamespace(device=SimpleNamespace(kind="cuda"), sanitizer=tool, cache=Cache(tmp_path), build_timeout=9)
+    machine = SimpleNamespace(setup=setup, place=lambda builds: Place("cuda", tmp_path, tmp_path, tmp_path, [], 0))
+    job = ToSanitize(Calls(Subject("")), kernels=("kernel",), has_graph=False)
+    return instruments.sanitize(machine, "memcheck", [job])
+
+
 @pytest.mark.parametrize(
     ("on_candidate", "on_control", "result"),
     [
@@ -75,10 +85,13 @@ CLEAN = f"echo '{standalone.FINISHED}'; echo '========= ERROR SUMMARY: 0 errors'
     ],
 )
 def test_a_sanitizer_is_excused_only_on_a_machine_that_cannot_run_it(tmp_path, on_candidate, on_control, result):
-    tool = tmp_path / "sanitizer"
-    tool.write_text(f"#!/bin/sh\nif [ -e job ]; then {on_candidate}; else {on_control}; fi\n")
-    tool.chmod(0o755)
-    setup = SimpleNamespace(device=SimpleNamespace(kind="cuda"), sanitizer=tool, cache=Cache(tmp_path), build_timeout=9)
-    machine = SimpleNamespace(setup=setup, place=lambda builds: Place("cuda", tmp_path, tmp_path, tmp_path, [], 0))
-    job = ToSanitize(Calls(Subject("")), kernels=("kernel",), has_graph=False)
-    assert instruments.sanitize(machine, "memcheck", [job]).result == result
+    assert sanitized(tmp_path, on_candidate, on_control).result == result
+
+
+def test_a_race_is_told_without_the_kernels_parameters(tmp_path):
+    kernel = "backward(const uint4 *, float *, int)"
+    report = f"========= Error: Race reported between Read access at {kernel}+0x1830\n"
+    report += f"=========     and Write access at {kernel}+0x1240 [896 hazards]"
+    assert sanitized(tmp_path, f"echo '{report}'", CLEAN).detail == (
+        "Error: Race reported between Read access at backward+0x1830; and Write access at backward+0x1240 [896 hazards]"
+    )

@@ -1,10 +1,11 @@
-"""Finding the fastest attempt that passes certification."""
+"""Finding the fastest attempt that passes certification, and showing a search those that did not."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from warpsmith.db.store import Store
 from warpsmith.errors import InfraError
-from warpsmith.records import Attempt, Rules, Task
+from warpsmith.records import Attempt, Rules, Status, Task, VerdictRecord
+from warpsmith.records.summary import Summary, summarize
 from warpsmith.report.observer import Observer
 from warpsmith.sandbox.protocol import Sandbox
 
@@ -33,3 +34,24 @@ def certified_best(best: Callable[[], Attempt | None], check: Callable[[Attempt]
         if attempt.certificate and not attempt.certificate.failure:
             return attempt
     return None
+
+
+def as_searched(store: Store, attempt_id: int) -> Attempt:
+    """To a search, a kernel that failed certification is one to repair, whatever its verdict said."""
+    attempt = store.attempt(attempt_id)
+    if not (attempt.verdict and attempt.certificate and attempt.certificate.failure):
+        return attempt
+    message = f"Its answers were right, but it failed certification and cannot ship.\n{attempt.certificate.failure}"
+    verdict = VerdictRecord(
+        status=Status.REJECTED,
+        message=message,
+        rules=attempt.verdict.rules,
+        environment=attempt.verdict.environment,
+        seconds=attempt.verdict.seconds,
+    )
+    return attempt.model_copy(update={"verdict": verdict})
+
+
+def all_as_searched(store: Store, summaries: Iterable[Summary]) -> Iterator[Summary]:
+    for summary in summaries:
+        yield summarize(as_searched(store, summary["attempt_id"])) if summary["certified"] is False else summary

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from warpsmith.agent.budget import Budget
-from warpsmith.agent.certify import certified_best, certify
+from warpsmith.agent.certify import all_as_searched, as_searched, certified_best, certify
 from warpsmith.agent.conversation import DEFAULT_CONTEXT_TOKENS, Conversation
 from warpsmith.agent.diagnosing import add_counters, lacks_counters
 from warpsmith.agent.drafting import proposals
@@ -57,7 +57,10 @@ class Loop:
         best, error, waiting = None, False, False
         try:
             reason = self._search()
-            best = certified_best(self._best, self._certify) if self._plan.certify else None
+            while self._plan.certify and self._best() and not (best := certified_best(self._best, self._certify)):
+                replies, reason = self._spent().replies, self._search()  # any turns that are left go to a repair
+                if self._spent().replies == replies:
+                    break
         except Pending:
             reason, waiting = "waiting for replies", True
         except ModelError as failure:
@@ -88,8 +91,9 @@ class Loop:
             report = self._sandbox.describe(task, plan.rules)
         if report.refusal:
             raise InfraError(f"{report.refusal.status}: {report.refusal.message}")
+        load = partial(as_searched, store)
         shape = {"turns": plan.budget.turns, "samples": plan.strategy.samples}
-        self._conversation = Conversation(task, report, plan.rules, store.attempt, plan.context_tokens, **shape)
+        self._conversation = Conversation(task, report, plan.rules, load, plan.context_tokens, **shape)
 
         began, numbers = time.monotonic() - past.seconds, past.free_numbers()
         self._deadline = began + (plan.budget.seconds or float("inf"))
@@ -111,7 +115,7 @@ class Loop:
 
     def _turn(self, numbers: Iterator[int]) -> None:
         best, strategy = self._best(), self._plan.strategy
-        attempts = list(self._store.summaries(run_id=self._run.id))
+        attempts = list(self._attempts())
         latest = recent(attempts, best)
         if best and lacks_counters(best) and strategy.has_stalled(latest):
             self._observer.doing(self._task, f"reading the profiler's counters for attempt {best.id}")
@@ -192,11 +196,14 @@ class Loop:
         known = {None, *(summary["attempt_id"] for summary in self._store.summaries(run_id=self._run.id))}
         return sent if sent.parent_id in known else replace(sent, parent_id=question.parent_id)
 
+    def _attempts(self) -> Iterator[Summary]:
+        return all_as_searched(self._store, self._store.summaries(run_id=self._run.id))
+
     def _journal(self) -> Journal:
-        return self._conversation.journal(self._store.summaries(run_id=self._run.id))
+        return self._conversation.journal(self._attempts())
 
     def _recent(self, best: Attempt | None) -> list[Summary]:
-        return recent(self._store.summaries(run_id=self._run.id), best)
+        return recent(self._attempts(), best)
 
     def _spent(self) -> Spent:
         return Spent.on(self._store.summaries(run_id=self._run.id))

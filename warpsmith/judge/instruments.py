@@ -24,6 +24,7 @@ TIMEOUT = 90.0
 _FINDING = re.compile(
     r"^=+ +((?:Invalid|Error: Race|Error: Potential|Misaligned|Address|Access|and (?:Read|Write)|at |by ).*)", re.M
 )
+_PARAMETERS = re.compile(r"(?<=[\w>])\([^()]*\)(?=\+0x)")
 CUT_SHORT = "it did not run to the end"
 _KILLED = (-9, -15, 128 + 9, 128 + 15)
 # Without the caching allocator each tensor is an allocation of its own, whose ends memcheck can see. But then no graph
@@ -113,7 +114,7 @@ def sanitize(machine: Machine, tool: str, jobs: Sequence[ToSanitize]) -> Check:
     env = {} if any(job.has_graph for job in jobs) else _NO_CACHING
     timeout = len(jobs) * max(TIMEOUT, machine.setup.build_timeout)  # Triton compiles and tunes in that process too
     output, finished = _launch(machine, [job.calls for job in jobs], command, env, timeout)
-    findings = _FINDING.findall(output)
+    findings = _FINDING.findall(_PARAMETERS.sub("", output))
     if any(finding.startswith(("Invalid", "Error", "Misaligned")) for finding in findings):
         return Check(name=tool, result="failed", detail=shorten("; ".join(findings[:5]), 800))
     if not finished:

@@ -3,9 +3,11 @@
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from warpsmith.agent.budget import Budget
+from warpsmith.agent.certify import all_as_searched, as_searched
 from warpsmith.agent.conversation import Conversation
 from warpsmith.agent.loop import Loop, Plan
 from warpsmith.agent.search import Beam, recent
@@ -188,6 +190,7 @@ def next_prompt(shop: Workshop, task: Task, prompting: Prompting) -> tuple[Messa
     shop.prepare(1)
     report = shop.describe(task, with_baselines=True)
     best = store.winner(task, rules, device)
-    attempts = recent(store.summaries(task_hash=task.hash, device=device), best)
+    attempts = recent(all_as_searched(store, store.summaries(task_hash=task.hash, device=device)), best)
     (parent,) = Beam(repairs=prompting.repairs, clock=rules.clock).parents(attempts, 1)
-    return Conversation(task, report, rules, store.attempt, prompting.context_tokens).messages(parent, best, attempts)
+    conversation = Conversation(task, report, rules, partial(as_searched, store), prompting.context_tokens)
+    return conversation.messages(parent, best, attempts)
