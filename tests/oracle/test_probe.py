@@ -23,6 +23,29 @@ def test_an_input_that_must_be_positive_keeps_its_sign():
 
 
 @pytest.mark.parametrize(
+    "call",
+    [
+        "torch.multinomial(x, 1)",
+        "torch.bernoulli(x)",
+        "torch.empty_like(x).bernoulli_(x)",
+        "torch.poisson(x)",
+        "torch.nn.functional.binary_cross_entropy(x, x.detach().round())",
+        "torch._assert_async((x > 0).all()) or 0",
+    ],
+)
+def test_no_varied_input_reaches_an_operator_that_would_assert_on_a_gpu(call):
+    preamble = f"""
+def strictly(x):
+    try:
+        return {call}
+    except RuntimeError as error:
+        raise SystemExit(f"on a GPU this would have ended the judge: {{error}}")
+"""
+    found = variations(probe("x + strictly(x) * 0", "torch.rand(16, 32) * 0.9 + 0.05", preamble=preamble))
+    assert "small" in found and "signed" not in found
+
+
+@pytest.mark.parametrize(
     ("forward", "says"),
     [("x * 0", "always zero"), ("x * 0 + 3", "one constant"), ("x * 0 + torch.arange(32)", "does not depend")],
 )

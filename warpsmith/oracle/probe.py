@@ -1,5 +1,6 @@
 """Probing a task: can it tell a right kernel from a wrong one, and on which inputs?"""
 
+import contextlib
 import copy
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -21,6 +22,7 @@ from warpsmith.oracle.compare import (
 )
 from warpsmith.oracle.cotangents import training_variations
 from warpsmith.oracle.listed import listed_trials
+from warpsmith.oracle.preconditions import Preconditions
 from warpsmith.oracle.problem import Problem, Trial, compare_piece, tolerances
 from warpsmith.oracle.ranges import refuse_too_large
 from warpsmith.oracle.reference import BREAKS, InvalidTask, Outputs, Piece, as_tensor
@@ -163,7 +165,8 @@ class Probe:
             return None
         self._stage(variation.name)
         try:
-            trial, reason = self._weigh(variation, plain)
+            with Preconditions() if self._survey.asserts else contextlib.nullcontext():
+                trial, reason = self._weigh(variation, plain)
         except BREAKS as error:
             if loading.is_out_of_memory(error) or variation.name == "plain":
                 raise

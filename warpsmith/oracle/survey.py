@@ -16,6 +16,7 @@ from warpsmith.oracle.call_spec import describe_call
 from warpsmith.oracle.cotangents import Cotangents, find_backward, with_gradients
 from warpsmith.oracle.operations import Operations, Work, declared_work
 from warpsmith.oracle.ordering import is_unordered
+from warpsmith.oracle.preconditions import asserts_on_values
 from warpsmith.oracle.problem import Expected, draw, draw_for
 from warpsmith.oracle.reference import Inputs, InvalidTask, Reference, name_outputs
 from warpsmith.oracle.stand_ins import has_stand_in
@@ -64,12 +65,13 @@ def _form(value: Any, inputs: Inputs, model: torch.nn.Module) -> Expected:
 
 
 class _Habits(EagerMode):
-    reads_bits = ranks = unordered = needs_stand_ins = False
+    reads_bits = ranks = unordered = needs_stand_ins = asserts = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.ranks |= func._overloadpacket in (torch.ops.aten.topk, torch.ops.aten.sort)
         self.unordered |= is_unordered(func, args, kwargs)
         self.needs_stand_ins |= has_stand_in(func)
+        self.asserts |= asserts_on_values(func)
         if func is torch.ops.aten.view.dtype:
             self.reads_bits |= (args[0].is_floating_point() or args[0].is_complex()) and args[0].dtype != args[1]
         return func(*args, **(kwargs or {}))
@@ -115,7 +117,7 @@ class Drawer:
 class Survey:
     """`reductions` has, for each input that may be given spikes, how many of its elements go into one of the output.
 
-    `reads_bits` means that floats are viewed as another dtype.
+    `reads_bits` means that floats are viewed as another dtype, and `asserts` that an operator has preconditions.
     """
 
     drawer: Drawer
@@ -129,6 +131,7 @@ class Survey:
     reductions: Mapping[int, float]
     work: Work
     reads_bits: bool = False
+    asserts: bool = False
     axes: Axes = field(default_factory=Axes)
 
 
@@ -210,6 +213,7 @@ def _survey_model(drawer: Drawer, model: torch.nn.Module, on_device: bool) -> Su
         call=second.call.merged(first.call).model_copy(update={"stateful": stateful}),
         work=Work(operations.counts),
         reads_bits=habits.reads_bits,
+        asserts=habits.asserts,
     )
 
 
