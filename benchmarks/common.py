@@ -18,9 +18,8 @@ from warpsmith.compiler.builder import make_compiler
 from warpsmith.compiler.stock import torch_arch
 from warpsmith.host.devices import DEFAULT_ARCH, choose_devices, cpu, gpus
 from warpsmith.host.options import Options
-from warpsmith.llm.recorded import SHIPPED
-from warpsmith.llm.replies import extract
-from warpsmith.records import Reply, Rules, Status, Task, VerdictRecord
+from warpsmith.llm.recorded import SHIPPED, last_source
+from warpsmith.records import Rules, Status, Task, VerdictRecord
 from warpsmith.sandbox.local import LocalBackend
 from warpsmith.sandbox.pipeline import Pipeline
 from warpsmith.tasks.resolve import resolve_one
@@ -40,8 +39,7 @@ def example(name: str) -> tuple[Task, str]:
 
 
 def recorded_winner(task: Task) -> str | None:
-    last = max((SHIPPED / RULES.language / task.name).glob("*.md"), key=lambda path: int(path.stem), default=None)
-    return extract(Reply(text=last.read_text()))[0] if last else None
+    return last_source(SHIPPED / RULES.language / task.name)
 
 
 def print_row(*cells: str) -> None:

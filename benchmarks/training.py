@@ -1,6 +1,6 @@
 """The four training kernels beside torch.compile and Liger-Kernel, and in a small Llama. It needs `liger-kernel`.
 
-First export them: warpsmith run TASKS --model recorded --no-certify && warpsmith export --all -o FOLDER
+docs/campaign.md has the commands that export them.
 """
 
 import argparse

@@ -2,15 +2,19 @@
 
 import pytest
 
-from warpsmith.llm.recorded import SHIPPED
-from warpsmith.llm.replies import extract
-from warpsmith.records import Reply, Status
+from warpsmith.llm.recorded import SHIPPED, last_source
+from warpsmith.records import Status
 from warpsmith.sandbox.compiling import build_one
 from warpsmith.tasks.resolve import resolve_one
 
 
 def winner(name):
-    return extract(Reply(text=max((SHIPPED / "cuda" / name).glob("*.md")).read_text()))[0]
+    return last_source(SHIPPED / "cuda" / name)
+
+
+def test_a_reply_that_is_an_edit_is_applied_to_the_file_that_it_names():
+    source = winner("residual_rmsnorm_train")
+    assert "class ModelNew" in source and "bar.sync" not in source
 
 
 @pytest.mark.nvcc

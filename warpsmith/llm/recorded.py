@@ -3,12 +3,27 @@
 from pathlib import Path
 
 from warpsmith.errors import SetupError
+from warpsmith.llm.edits import apply_edit, find_edits
 from warpsmith.llm.model import Question, Stop
+from warpsmith.llm.replies import extract
 from warpsmith.records import Reply, Usage
 from warpsmith.text import read_text
 
 PREFIX = "recorded"
 SHIPPED = Path(__file__).with_name("recordings")
+
+
+def last_source(folder: Path) -> str | None:
+    """The first candidate of a task's last recorded reply. Edits in it must name the first one of an earlier reply."""
+    sources: list[str] = []
+    for path in sorted(folder.glob("*.md"), key=lambda path: int(path.stem)):
+        text = read_text(path, "reply")
+        if edits := find_edits(text).edits:
+            version = int(edits[0].version or len(sources))
+            sources.append(apply_edit(edits[0], sources[version - 1], f"version {version}"))
+        else:
+            sources.append(extract(Reply(text=text))[0])
+    return sources[-1] if sources else None
 
 
 class RecordedModel:
