@@ -67,7 +67,7 @@ class FakeSandbox:
         verdict = correct(int(word), int(word)) if word.isdigit() else VerdictRecord(status=Status(word), message=word)
         return verdict.model_copy(update={"rules": rules, "environment": ENVIRONMENT})
 
-    def certify(self, task, source, rules):
+    def certify(self, task, source, rules, **options):
         check = Check(name="racecheck", result="failed" if "racy" in source else "passed")
         return Certificate(source=source, verdict=self.evaluate(task, source, rules), checks=(check,))
 

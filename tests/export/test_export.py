@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 import torch
 from exporting import DEVICE, draw, export
-from samples import IMPORTS, KIT, ROWS, SCALED, SQUARE, on_cpu
+from samples import IMPORTS, KIT, ROWS, SCALED, SQUARE, correct, on_any_device, on_cpu
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from warpsmith.db.store import Store
 from warpsmith.export.package import single_file
 from warpsmith.export.sources import kernel_files
-from warpsmith.records import Task
+from warpsmith.records import Certificate, Check, Inspection, Task
 from warpsmith.workflows.export import NothingToExport
 
 
@@ -272,6 +273,19 @@ def test_a_task_with_state_is_refused_with_the_reason(sandbox, rules, tmp_path):
     task = Task(name="", source=ROWS.source.replace("return self.dropout", f"{counting} self.dropout"))
     with pytest.raises(NothingToExport, match=r"keeps state.*kernelbench"):
         export(sandbox, rules, tmp_path, task, SCALED, "unused")
+
+
+def test_a_sanitizers_finding_is_the_kernels_fault_without_a_second_build(sandbox, rules, tmp_path, monkeypatch):
+    def racy(task, source, rules, *, bundle=None, retime):
+        assert bundle, "the bare kernel was certified as well"
+        found = Check(name="racecheck", result="failed", detail="a race")
+        return Certificate(source=source, verdict=correct(1, 1), checks=(found,))
+
+    monkeypatch.setattr(sandbox, "certify", racy)
+    monkeypatch.setattr(sandbox, "test_package", lambda *args, **options: Inspection())
+    with pytest.raises(NothingToExport, match="both correct and certified"):
+        export(sandbox, rules, tmp_path, SQUARE, on_any_device(), "unused")
+    assert Store(str(tmp_path / "attempts.db")).attempt(1).certificate.failure == "racecheck: a race"
 
 
 @pytest.mark.parametrize("opening", ["", '"""A task."""\nfrom __future__ import division\n'])

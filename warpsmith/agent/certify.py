@@ -12,10 +12,19 @@ from warpsmith.sandbox.protocol import Sandbox
 MAX_TRIES = 3
 
 
-def certify(attempt: Attempt, task: Task, rules: Rules, sandbox: Sandbox, store: Store, observer: Observer) -> Attempt:
+def certify(
+    attempt: Attempt,
+    task: Task,
+    rules: Rules,
+    sandbox: Sandbox,
+    store: Store,
+    observer: Observer,
+    *,
+    retime: bool = True,
+) -> Attempt:
     assert attempt.source is not None
     observer.doing(task, f"certifying attempt {attempt.id}: torch's own build, fresh timings, sanitizers")
-    certificate = sandbox.certify(task, attempt.source, rules)
+    certificate = sandbox.certify(task, attempt.source, rules, retime=retime)
     if certificate.verdict.status.blameless:
         raise InfraError(f"attempt {attempt.id} could not be certified: {certificate.verdict.message}")
     attempt = store.set_certificate(attempt, certificate)

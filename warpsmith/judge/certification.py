@@ -11,7 +11,7 @@ from warpsmith.judge import instruments, yardsticks
 from warpsmith.judge.bench import CERTIFY, Bench
 from warpsmith.judge.candidate import Candidate
 from warpsmith.judge.checks import check_stream
-from warpsmith.judge.requests import Certify, PartCertificate, ToSanitize
+from warpsmith.judge.requests import SANITIZERS, Certify, PartCertificate, ToSanitize
 from warpsmith.oracle.points import awkward_points
 from warpsmith.records import MAX_AUTOTUNE, Certificate, Check
 from warpsmith.worker.commands import POISONS, Calls
@@ -50,8 +50,8 @@ def _sanitize(bench: Bench, jobs: Sequence[ToSanitize]) -> list[Check]:
     groups = defaultdict(list)
     for job in jobs:
         groups[job.has_graph, frozenset(job.calls.subject.builds)].append(job)
-    with cancellation.thread_pool(1 if bench.problem.large else len(instruments.SANITIZERS)) as threads:
-        runs = itertools.product(groups.values(), instruments.SANITIZERS)
+    with cancellation.thread_pool(1 if bench.problem.large else len(SANITIZERS)) as threads:
+        runs = itertools.product(groups.values(), SANITIZERS)
         return list(threads.map(lambda run: instruments.sanitize(bench.machine, run[1], run[0]), runs))
 
 

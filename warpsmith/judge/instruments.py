@@ -19,7 +19,6 @@ from warpsmith.text import shorten
 from warpsmith.worker import standalone
 from warpsmith.worker.commands import Calls, Subject
 
-SANITIZERS = ("memcheck", "racecheck")
 TIMEOUT = 90.0
 _FINDING = re.compile(
     r"^=+ +((?:Invalid|Error: Race|Error: Potential|Misaligned|Address|Access|and (?:Read|Write)|at |by ).*)", re.M

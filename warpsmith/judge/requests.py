@@ -18,6 +18,7 @@ from warpsmith.records import Certificate, Inspection, Rules, Task, TaskReport, 
 from warpsmith.worker.commands import Calls
 
 R = TypeVar("R")
+SANITIZERS = ("memcheck", "racecheck")
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from warpsmith.export.formats.submissions import not_from, submission
 from warpsmith.export.forms import CannotPackage
 from warpsmith.export.package import HANDLINGS, Certified, Package, single_file
 from warpsmith.host import cancellation
+from warpsmith.judge.requests import SANITIZERS
 from warpsmith.records import Attempt, Certificate, Inspection, Rules, Status, Task
 from warpsmith.records.summary import advice
 from warpsmith.report.observer import Observer
@@ -46,7 +47,7 @@ class Export:
 class Exporter:
     """`rules_for` lays the user's settings over an attempt's own rules.
 
-    With a `language`, only attempts written in it compete. `retime` is passed on to `Sandbox.certify` for a package.
+    With a `language`, only attempts written in it compete. `retime` is passed on to `Sandbox.certify`.
     """
 
     sandbox: Sandbox
@@ -98,7 +99,7 @@ class Exporter:
         held = attempt.certificate
         there = held.verdict.environment if held and not held.failure and held.verdict.rules == rules else None
         if not there or (there.device, there.torch.partition("+")[0]) != (self.sandbox.device, self.sandbox.torch):
-            attempt = certify(attempt, task, rules, self.sandbox, self.store, self.observer)
+            attempt = certify(attempt, task, rules, self.sandbox, self.store, self.observer, retime=self.retime)
         return attempt if attempt.certificate and not attempt.certificate.failure else None
 
     def _bare(self, task: Task, module: str, attempt: Attempt, rules: Rules) -> Export | None:
@@ -185,6 +186,9 @@ class Exporter:
                 files = hub_files(package, module, files)
             return Export(shipped, files, certified.frozen)
         self.observer.notice(task, f"the package of attempt {attempt.id} fails on {certified.failure}")
+        if any(check.name in SANITIZERS and check.result == "failed" for check in certified.certificate.checks):
+            self.store.set_certificate(attempt, certified.certificate)  # they watch only the kernel's own code
+            return None
         if not self._certified(task, attempt, rules):
             return None
         raise NothingToExport(
