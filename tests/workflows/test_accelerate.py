@@ -7,9 +7,12 @@ import sys
 import pytest
 import torch
 from conftest import Cli
-from samples import TWICE_THE_LARGEST, fenced
+from samples import TWICE_THE_LARGEST, correct, fenced
 
 import warpsmith
+from warpsmith.agent.search import Beam
+from warpsmith.records import Certificate, Check, Inspection
+from warpsmith.sandbox.pipeline import Pipeline
 
 # A sort where a maximum would do, so that the gain is far beyond any machine's noise.
 MODEL = """
@@ -135,3 +138,27 @@ def test_with_no_language_model_it_names_the_best_free_setting_and_the_room(tmp_
     assert result.speedup_vs[result.baseline] == 1 and any(region["room_us"] for region in result.regions)
     torch.testing.assert_close(result.module(x), model(x))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_region_whose_kernel_fails_certification_gets_its_remaining_turns_for_a_repair(tmp_path, monkeypatch):
+    def racy(self, task, source, rules, **options):
+        return Certificate(source=source, verdict=correct(1, 1), checks=(Check(name="racecheck", result="failed"),))
+
+    def accelerate():
+        options = {"model": "any", "batch": tmp_path / "batch", "regions": 1, "turns": 2}
+        return warpsmith.accelerate(model, x, output=tmp_path / "out", **options)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("torch.set_num_threads", lambda count: None)
+    monkeypatch.setattr(Pipeline, "certify", racy)
+    monkeypatch.setattr(Pipeline, "test_package", lambda *args, **options: Inspection())
+    monkeypatch.setattr(Beam, "stop_reason", lambda self, rows: any(x["latency_us"] for x in rows) and "at its floor")
+    exec(MODEL, scope := {})
+    model, x = scope["make"]()
+    for number in (1, 2):
+        with pytest.raises(warpsmith.Error, match=f"requests-00{number}"):
+            accelerate()
+        requests = tmp_path / "batch" / f"requests-00{number}.jsonl"
+        assert ("it failed certification" in requests.read_text()) is (number == 2)
+        answer(str(requests), fenced(f"{TWICE_THE_LARGEST}# reply {number}\n"))
+    assert any("no kernel is correct and certified" in (region["reason"] or "") for region in accelerate().regions)

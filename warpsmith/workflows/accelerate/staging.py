@@ -64,7 +64,9 @@ class Staging:
     def add(self, region: RegionRecord, result: RunResult | None) -> RegionRecord:
         """Export the best kernel that passes certification. Returns the region with it, or with why there is none."""
         task = region_task(region).task
-        reason = f"no correct kernel: {result.stop_reason}" if result else "no correct kernel is stored"
+        reason = (
+            f"no kernel is correct and certified: {result.stop_reason}" if result else "no correct kernel is stored"
+        )
         tried: set[int] = set()
         while len(tried) < MAX_TRIES and (best := self._best(task, result)) and best.id not in tried:
             assert best.verdict

@@ -22,6 +22,7 @@ from warpsmith.export.model.shipped._backend import Kernels
 from warpsmith.llm.model import Model
 from warpsmith.records import Task
 from warpsmith.records.accelerations import Acceleration, ModelTimes, RegionRecord
+from warpsmith.records.summary import RunResult
 from warpsmith.report.accelerations import as_json
 from warpsmith.workflows import whole_model
 from warpsmith.workflows.accelerate.order import Order, compiled_settings, free_settings
@@ -45,6 +46,7 @@ class Accelerator:
         self._order, self._shop, self._model, self._loaded = order, shop, model, program
         self._asking = replace(asking, certify=False)  # exporting certifies each winner as it will ship
         self._output, self._staging = order.output, Staging(shop, order.output)
+        self._failed_certificates: dict[str, int] = {}  # by region, as last counted
 
     @cached_property
     def _program(self) -> Program:
@@ -129,11 +131,19 @@ class Accelerator:
             region_task(region).task, str(changes["reason"] or f"kept: {changes['speedup']:.2f}x")
         )
 
+    def _has_news_of_failure(self, region: RegionRecord, result: RunResult) -> bool:
+        """Whether a kernel has failed certification since the region's run was last given the chance to repair one."""
+        failed = sum(summary["certified"] is False for summary in self._shop.store.summaries(run_id=result.run.id))
+        if failed == self._failed_certificates.get(region.name, 0):
+            return False
+        self._failed_certificates[region.name] = failed
+        return True
+
     def _wave(self, regions: Sequence[RegionRecord]) -> tuple[Path, ...]:
         """Returns the request files whose results are awaited, if any."""
         tasks = [region_task(region).task for region in regions]
         torch.cuda.empty_cache()  # for the judge
-        model, resume = self._model, self._order.resume
+        model, resume = self._model, self._order.resume or any(x.name in self._failed_certificates for x in regions)
         turns = {x.hash: self.record.turns_for(y, self._asking.turns) for x, y in zip(tasks, regions, strict=True)}
         results = list(run(self._shop, tasks, model, self._asking, resume=resume, turns=turns)) if model else []
         if waiting := [result for result in results if result.waiting]:
@@ -142,11 +152,12 @@ class Accelerator:
             if result.error and not result.stop_reason.startswith("invalid_task"):
                 raise SetupError(f"{result.run.task.name}: {result.stop_reason}\n{HOW_TO_RESUME}")
         pairs = list(zip_longest(regions, results))
-        for region in list(side_by_side(lambda pair: self._staging.add(*pair), pairs, self._shop.sandbox.width)):
-            if region.reason:
-                self._save(self.record.with_region(region))
-            else:
+        staged = list(side_by_side(lambda pair: self._staging.add(*pair), pairs, self._shop.sandbox.width))
+        for region, result in zip_longest(staged, results):
+            if not region.reason:
                 self._settle(region)
+            elif not (result and self._has_news_of_failure(region, result)):  # or else it stays open, and is run again
+                self._save(self.record.with_region(region))
         return ()
 
     def _package(self, times: ModelTimes) -> None:
