@@ -49,6 +49,9 @@ class DeviceLock:
         keeps_its_place = (self._mode, mode) == (_BACKGROUND, fcntl.LOCK_SH) and self._try_to_share()
         fcntl.flock(self._background, fcntl.LOCK_UN)
         if not keeps_its_place:
+            if mode == fcntl.LOCK_EX:  # it joins the queue before it lets go, or a newcomer could slip in between
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(self._queue, fcntl.LOCK_SH | fcntl.LOCK_NB)
             fcntl.flock(self._lock, fcntl.LOCK_UN)
             if mode != fcntl.LOCK_UN:
                 self._wait_for(mode)
