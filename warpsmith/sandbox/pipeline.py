@@ -74,6 +74,7 @@ class _Builds:
     def __init__(self, backend: Backend, source: str, way: Way, *, with_lines: bool = False) -> None:
         self._backend, self._source, self._way, self._with_lines = backend, source, way, with_lines
         self.results: dict[str, Built] = {}
+        self.earlier: dict[str, Built] = {}  # of the task's other workloads
         self._began, self._seconds = time.perf_counter(), 0.0
 
     def add(self, specs: list[Spec]) -> None:
@@ -162,14 +163,16 @@ class Pipeline:
     ) -> Certificate:
         source, certificates = launch_on_current_stream(source), {}
         kind = partial(Certify, family=task.hash, is_packaged=bool(bundle), retime=retime)
-        workloads, pending = split(task), tuple[ToSanitize, ...]()
+        workloads, pending, earlier = split(task), tuple[ToSanitize, ...](), dict[str, Built]()
         for number, (name, workload) in enumerate(workloads.items(), 1):
             builds = _Builds(self.backend, source, "shippable" if bundle else "stock")
+            builds.earlier = earlier  # the sanitizers may run those too, on another node
             request = partial(kind, pending=pending, is_last=number == len(workloads))
             answer = self._ask(request, workload, rules, bundle or source, builds)
             if isinstance(answer, Refused):
                 answer = PartCertificate(Certificate(source=source, verdict=answer.verdict))
             verdict, pending = builds.completed(answer.certificate.verdict), answer.pending
+            earlier = earlier | builds.results
             certificates[name] = Certificate(source=source, verdict=verdict, checks=answer.certificate.checks)
             if certificates[name].failure:
                 break
@@ -211,7 +214,7 @@ class Pipeline:
         def build_and_ask() -> R | Refused:
             builds.add_discovered()
             while True:
-                request = kind(task, rules, source=source, builds=builds.results)
+                request = kind(task, rules, source=source, builds=builds.earlier | builds.results)
                 answer = ask_with_rivals(self.backend.ask, self.backend.build, request)
                 if not isinstance(answer, NeedsBuild):
                     return answer
