@@ -48,9 +48,13 @@ def test_writing_to_the_cache_costs_more(details):
     assert written.dollars - usage(COUNTS, "gpt-6.2-sol").dollars == pytest.approx(100 * 0.5e-6)
 
 
-@pytest.mark.parametrize("model", ["deepseek-r1:14b", "deepseek-r1", "gpt-oss-120b"])
+@pytest.mark.parametrize("model", ["deepseek-r1:14b", "deepseek-r1", "mistral-nemo", "gpt-oss-120b"])
 def test_open_weights_at_an_unknown_address_are_not_priced_as_hosted(model):
     assert dollars(Usage(input_tokens=1000), model, LOCAL) is None
+
+
+def test_a_proxy_for_a_hosted_model_has_its_price():
+    assert dollars(Usage(input_tokens=1000), "deepseek-chat", "http://127.0.0.1:4000/v1") > 0
 
 
 def test_the_same_name_has_a_price_at_its_makers_address():

@@ -14,6 +14,7 @@ from warpsmith.records import Reply, Usage
 CHARS_PER_TOKEN = 3
 # Nobody else can run these makers' models, so an unknown address that serves one is a proxy for them.
 _CLOSED_MAKERS = ("openai", "anthropic", "google", "x-ai")
+_OLLAMA_PORT = ":11434"
 
 
 def _tokens(told: dict[str, Any], question: Question, reply: Reply) -> Usage:
@@ -65,11 +66,12 @@ def dollars(usage: Usage, model: str, url: str | None, *, batch: bool = False) -
         output_tokens=usage.output_tokens,
     )
     context = {"processing": "batch"} if batch else None
+    is_ollama = _OLLAMA_PORT in (url or "")  # it gives open weights the very names that their makers' APIs use
     for address in dict.fromkeys((url, None)):
         with contextlib.suppress(LookupError, ValueError), warnings.catch_warnings(action="ignore"):
             price = genai_prices.calc_price(counted, model, provider_api_url=address, price_context=context)
             # Open weights may be running on the user's own machine, under a name much like the hosted one's.
-            is_hosted = price.provider.id in _CLOSED_MAKERS or price.model.id == model
+            is_hosted = price.provider.id in _CLOSED_MAKERS or (price.model.id == model and not is_ollama)
             if address or (is_hosted and not model.startswith("gpt-oss")):
                 return float(price.total_price)
     return None
