@@ -4,12 +4,15 @@ import pickle
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from samples import PLAIN, ROWS, SCALED, SQUARE, candidate, on_any_device
 
+from warpsmith.judge import certification, instruments
+from warpsmith.judge.requests import ToSanitize
 from warpsmith.records import Status, Task
-from warpsmith.worker.commands import Calls
+from warpsmith.worker.commands import Calls, Subject
 from warpsmith.worker.harness_build import build_harness
 
 RACE = PLAIN.replace(
@@ -92,6 +95,14 @@ def test_one_process_makes_the_calls_of_all_workloads_for_the_sanitizers(sandbox
     job = pickle.dumps(([left.calls, own], build_harness(sandbox.backend.compiler), sandbox.kind))
     done = subprocess.run([sys.executable, "-c", MAKE_CALLS], input=job, cwd=tmp_path, capture_output=True, check=True)
     assert done.stdout.decode().splitlines() == ["loaded", "rows 8", "rows 64"]
+
+
+def test_a_workload_with_no_kernel_of_its_own_does_not_widen_what_is_watched_in_the_others(monkeypatch):
+    runs = []
+    monkeypatch.setattr(instruments, "sanitize", lambda machine, tool, jobs: runs.append([x.kernels for x in jobs]))
+    jobs = [ToSanitize(Calls(Subject("")), kernels, has_graph=False) for kernels in (("one",), (), ("two",))]
+    certification._sanitize(SimpleNamespace(machine=None, problem=SimpleNamespace(large=False)), jobs)
+    assert sorted(runs) == [[()]] * 2 + [[("one",), ("two",)]] * 2
 
 
 # A process of the candidate's, which could as well keep the processor or the GPU busy.

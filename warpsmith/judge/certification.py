@@ -1,6 +1,5 @@
 """The slow checks, for a kernel that is about to be named the winner or shipped."""
 
-import itertools
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -46,13 +45,20 @@ def _to_sanitize(candidate: Candidate, kernels: Sequence[str]) -> ToSanitize:
 
 
 def _sanitize(bench: Bench, jobs: Sequence[ToSanitize]) -> list[Check]:
-    """Workloads share a process if they can share an allocator and extensions."""
+    """Workloads share a process if they agree in all that is set for a process.
+
+    That is the allocator, the extensions, and whether the tool watches named kernels or, for want of names, every one.
+    """
     groups = defaultdict(list)
     for job in jobs:
-        groups[job.has_graph, frozenset(job.calls.subject.builds)].append(job)
+        groups[job.has_graph, frozenset(job.calls.subject.builds), bool(job.kernels)].append(job)
     with cancellation.thread_pool(1 if bench.problem.large else len(SANITIZERS)) as threads:
-        runs = itertools.product(groups.values(), SANITIZERS)
-        return list(threads.map(lambda run: instruments.sanitize(bench.machine, run[1], run[0]), runs))
+        runs = [
+            threads.submit(instruments.sanitize, bench.machine, tool, group)
+            for group in groups.values()
+            for tool in SANITIZERS
+        ]
+        return [run.result() for run in runs]
 
 
 def _cover_random_sizes(candidate: Candidate) -> tuple[Any, ...]:
@@ -99,7 +105,8 @@ def certify(candidate: Candidate, request: Certify) -> PartCertificate:
     exam.session.pause()  # other judges may time while the baselines compile
 
     (names, cached_names), declared = _baseline_names(bench, request.retime), _declared_kernels(candidate)
-    is_due = request.is_last or bench.problem.large  # a large one needs the device to itself, as it has it now
+    # The last workload runs the sanitizers for all. A large one runs them now, while it has the device to itself.
+    is_due = request.is_last or bench.problem.large
     # Where memory allows, the sanitizers run while the baselines compile. They cannot be paused for another judge.
     with cancellation.thread_pool(1) as threads:
         jobs = (*request.pending, _to_sanitize(candidate, declared))

@@ -101,15 +101,17 @@ def memcheck(machine: Machine, subject: Subject, point: Point | None) -> str:
 
 
 def sanitize(machine: Machine, tool: str, jobs: Sequence[ToSanitize]) -> Check:
-    """In one process, since starting it takes longer than the calls. `not run` means that this machine cannot."""
+    """Run the tool on all the jobs in one process, since starting that takes longer than the calls.
+
+    The result is `not run` only if this machine cannot run the tool.
+    """
     if machine.setup.device.kind != "cuda":
         return Check(name=tool, result="not run", detail="it needs a GPU")
     if machine.setup.sanitizer is None:
         return Check(name=tool, result="not run", detail="compute-sanitizer is not installed")
     command = _sanitizer(machine, tool)
-    if all(job.kernels for job in jobs):  # with no names the tool watches every kernel
-        kernels = sorted({kernel for job in jobs for kernel in job.kernels})
-        command += [option for kernel in kernels for option in ("--kernel-name", f"kns={kernel}")]
+    kernels = sorted({kernel for job in jobs for kernel in job.kernels})
+    command += [option for kernel in kernels for option in ("--kernel-name", f"kns={kernel}")]
     env = {} if any(job.has_graph for job in jobs) else _NO_CACHING
     timeout = len(jobs) * max(TIMEOUT, machine.setup.build_timeout)  # Triton compiles and tunes in that process too
     output, finished = _launch(machine, [job.calls for job in jobs], command, env, timeout)
