@@ -50,7 +50,7 @@ def as_searched(store: Store, attempt_id: int) -> Attempt:
     attempt = store.attempt(attempt_id)
     if not (attempt.verdict and attempt.certificate and attempt.certificate.failure):
         return attempt
-    message = f"Its answers were right, but it failed certification and cannot ship.\n{attempt.certificate.failure}"
+    message = f"It passed the first checks, but it failed certification and cannot ship.\n{attempt.certificate.failure}"
     verdict = VerdictRecord(
         status=Status.REJECTED,
         message=message,
