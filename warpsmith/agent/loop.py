@@ -58,7 +58,8 @@ class Loop:
         try:
             reason = self._search()
             while self._plan.certify and self._best() and not (best := certified_best(self._best, self._certify)):
-                replies, reason = self._spent().replies, self._search()  # any turns that are left go to a repair
+                replies = self._spent().replies
+                reason = self._search()  # any turns that are left go to a repair
                 if self._spent().replies == replies:
                     break
         except Pending:

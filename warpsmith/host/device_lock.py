@@ -26,7 +26,7 @@ def _open(path: Path) -> int:
 class DeviceLock:
     """Judges hold it shared to load and check, and alone to time. The kernel frees a dead process's locks.
 
-    Work that can be paused runs in the background. It goes on while one who wants to time is waiting for others.
+    Work that can be paused runs in the background. It goes on until a writer has the lock, and must then pause.
     """
 
     def __init__(self, lock: Path) -> None:
@@ -46,24 +46,30 @@ class DeviceLock:
     def _switch(self, mode: int) -> None:
         if mode == self._mode:
             return
-        keeps_its_place = (self._mode, mode) == (_BACKGROUND, fcntl.LOCK_SH) and self._try_to_share()
+        # Back from the background, it need not queue again unless a writer has the lock.
+        is_back = (self._mode, mode) == (_BACKGROUND, fcntl.LOCK_SH) and self._try_to_share()
         fcntl.flock(self._background, fcntl.LOCK_UN)
-        if not keeps_its_place:
-            if mode == fcntl.LOCK_EX:  # it joins the queue before it lets go, or a newcomer could slip in between
-                with contextlib.suppress(BlockingIOError):
-                    fcntl.flock(self._queue, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        if mode == fcntl.LOCK_UN:
             fcntl.flock(self._lock, fcntl.LOCK_UN)
-            if mode != fcntl.LOCK_UN:
-                self._wait_for(mode)
+        elif not is_back:
+            self._queue_for(mode)
         self._mode, self._entered = mode, time.monotonic()
 
-    def _wait_for(self, mode: int) -> None:
-        # Writers wait in the queue together, and a reader passes it only when it is empty. So all who are inside
-        # time one after another, and then all who wait come in at once. Mixed, each reader would run alone.
-        fcntl.flock(self._queue, fcntl.LOCK_SH if mode == fcntl.LOCK_EX else fcntl.LOCK_EX)
+    def _queue_for(self, mode: int) -> None:
+        """Writers wait in the queue together, and a reader passes it only when it is empty.
+
+        So all who are inside time one after another, and then all who wait come in at once. Mixed, each reader would
+        run alone.
+        """
+        is_writer = mode == fcntl.LOCK_EX
+        if is_writer:  # it joins the queue before it lets go of the lock, or a new reader could slip in between
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(self._queue, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.flock(self._lock, fcntl.LOCK_UN)
+        fcntl.flock(self._queue, fcntl.LOCK_SH if is_writer else fcntl.LOCK_EX)
         fcntl.flock(self._lock, mode)
         fcntl.flock(self._queue, fcntl.LOCK_UN)
-        if mode == fcntl.LOCK_EX:
+        if is_writer:  # wait until all background work has paused
             fcntl.flock(self._background, fcntl.LOCK_EX)
             fcntl.flock(self._background, fcntl.LOCK_UN)
 
@@ -80,14 +86,14 @@ class DeviceLock:
         return self._stay_alone
 
     def to_background(self) -> None:
-        """If it is shared now, and until the next `share` or `leave`. Ask `must_pause` often."""
+        """Turn a shared hold into background work, until the next `share` or `leave`. Ask `must_pause` often."""
         if self._mode == fcntl.LOCK_SH:
             fcntl.flock(self._background, fcntl.LOCK_SH)
             fcntl.flock(self._lock, fcntl.LOCK_UN)
             self._mode = _BACKGROUND
 
     def must_pause(self, after: float) -> bool:
-        """Whether only the background keeps someone from timing, once we have had the device for this many seconds."""
+        """Whether a writer is waiting for the background to pause, once we have had the device for `after` seconds."""
         if self._mode != _BACKGROUND or time.monotonic() - self._entered < after:
             return False
         is_free = self._try_to_share()

@@ -39,6 +39,7 @@ class ForkServer:
         self._ask(b"preload", need)
 
     def catch_up(self) -> None:
+        """Wait until the server has done all preloads that were asked for."""
         self._ask(b"answer")
 
     def fork(self, descriptors: Sequence[int]) -> int:

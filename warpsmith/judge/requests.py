@@ -87,7 +87,7 @@ class Evaluate(CandidateRequest[VerdictRecord]):
 
 @dataclass(frozen=True)
 class ToSanitize:
-    """`kernels` are the names of the candidate's own. `has_graph` means that it replays a CUDA graph."""
+    """One workload's calls, and the names of the candidate's kernels. With `has_graph`, it replays a CUDA graph."""
 
     calls: Calls
     kernels: tuple[str, ...]

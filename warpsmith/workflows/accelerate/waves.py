@@ -143,7 +143,8 @@ class Accelerator:
         """Returns the request files whose results are awaited, if any."""
         tasks = [region_task(region).task for region in regions]
         torch.cuda.empty_cache()  # for the judge
-        model, resume = self._model, self._order.resume or any(x.name in self._failed_certificates for x in regions)
+        is_repair = any(region.name in self._failed_certificates for region in regions)
+        model, resume = self._model, self._order.resume or is_repair
         turns = {x.hash: self.record.turns_for(y, self._asking.turns) for x, y in zip(tasks, regions, strict=True)}
         results = list(run(self._shop, tasks, model, self._asking, resume=resume, turns=turns)) if model else []
         if waiting := [result for result in results if result.waiting]:
@@ -156,7 +157,9 @@ class Accelerator:
         for region, result in zip_longest(staged, results):
             if not region.reason:
                 self._settle(region)
-            elif not (result and self._has_news_of_failure(region, result)):  # or else it stays open, and is run again
+            elif result and self._has_news_of_failure(region, result):
+                continue  # the region stays open, so the next wave resumes its run
+            else:
                 self._save(self.record.with_region(region))
         return ()
 
