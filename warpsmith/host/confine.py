@@ -4,6 +4,7 @@ Run as a script, this file confines one command and sees that all it started end
 compiler call, so it imports only what the interpreter loads at once, and nothing from Warpsmith.
 """
 
+import _signal  # type: ignore[import-not-found]  # `signal` would load enum and double our start-up time
 import ctypes
 import os
 import resource
@@ -14,7 +15,7 @@ MAX_WRITE_BYTES = 4 << 30
 MAX_TASKS = 2048
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_SIGKILL, _SIGTERM = 9, 15
+_WAKING = {_signal.SIGCHLD, _signal.SIGCONT, _signal.SIGTERM}
 _PR_SET_PDEATHSIG, _PR_GET_SECCOMP, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 21, 22, 38
 _LANDLOCK_CREATE, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT = 444, 445, 446
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE = 1, 2, 4, 8, 1 << 14
@@ -66,8 +67,11 @@ def guards() -> dict[str, bool]:
     }
 
 
-def die_with_parent(signal: int = _SIGKILL) -> None:
-    _libc.prctl(_PR_SET_PDEATHSIG, signal, 0, 0, 0)
+def die_with_parent(parent: int) -> None:
+    """The kernel signals only a death that is still to come, so the parent tells its child who it is."""
+    _libc.prctl(_PR_SET_PDEATHSIG, _signal.SIGKILL, 0, 0, 0)
+    if os.getppid() != parent:
+        os.kill(os.getpid(), _signal.SIGKILL)
 
 
 def _restrict_files(read: list[str], write: list[str]) -> None:
@@ -148,18 +152,28 @@ def confine(read: list[str], write: list[str], memory: int) -> None:
     _libc.capset(struct.pack("Ii", 0x20080522, 0), bytes(24))
 
 
-def _supervise(memory: str, read: str, write: str, *command: str) -> None:
-    """Run the command confined in this process group, and kill the group when it or our parent ends."""
-    import _signal  # type: ignore[import-not-found]  # `signal` would load enum and double our start-up time
+def _exit_code(child: int, parent: int) -> int:
+    """Wait for the child. If it is killed, the parent dies or SIGTERM comes, kill the group, this process included."""
+    _libc.prctl(_PR_SET_PDEATHSIG, _signal.SIGCONT, 0, 0, 0)  # no other signal wakes us while the group is paused
+    while os.getppid() == parent:
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended and (code := os.waitstatus_to_exitcode(status)) != -_signal.SIGKILL:
+            return code if code >= 0 else 128 - code
+        if ended or _signal.sigwait(_WAKING) == _signal.SIGTERM:
+            break
+    os.killpg(0, _signal.SIGKILL)
+    return 1
 
-    _signal.signal(_SIGTERM, lambda *_: os.killpg(0, _SIGKILL))
+
+def _supervise(controller: str, memory: str, read: str, write: str, *command: str) -> None:
+    """Run the command confined in this process group, which ends with the controller."""
+    mask, parent = _signal.pthread_sigmask(_signal.SIG_BLOCK, _WAKING), int(controller)
     for _ in range(2):  # Ray kills the children of a worker that it ends, which leaves the second to kill the group
-        die_with_parent(_SIGTERM)
+        supervisor = os.getpid()
         if child := os.fork():
-            code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-            if code == -_SIGKILL:  # what it had started would keep the output open
-                os.killpg(0, _SIGKILL)
-            os._exit(code if code >= 0 else 128 - code)
+            os._exit(_exit_code(child, parent))
+        parent = supervisor
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
     os.nice(19)
     confine(read.split("\n"), write.split("\n"), int(memory))
     os.execvp(command[0], command)

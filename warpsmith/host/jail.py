@@ -113,7 +113,7 @@ class Jail:
     ) -> "Finished":
         """Run `command` in `folder`, the only place where it may write."""
         policy = [str(self.memory), "\n".join(self.read_paths(read)), "\n".join([str(folder), *DEVICES])]
-        launcher = [sys.executable, "-I", "-S", confine.__file__, *policy]
+        launcher = [sys.executable, "-I", "-S", confine.__file__, str(os.getpid()), *policy]
         return run_group([*launcher, *command], folder, timeout=timeout, env=env, stop_if=stop_if, jail=self)
 
 

@@ -42,10 +42,13 @@ def _signal(group: int, number: int) -> None:
 @contextlib.contextmanager
 def pausable(registry: Path, group: int) -> Iterator[Callable[[], bool]]:
     """List a process group. Call the function often: it pauses or resumes the group, and says if it is paused."""
+    is_quiet = False
 
     def follow() -> bool:
-        is_quiet = _is_locked(registry / _QUIET)
-        _signal(group, signal.SIGSTOP if is_quiet else signal.SIGCONT)
+        nonlocal is_quiet
+        was_quiet, is_quiet = is_quiet, _is_locked(registry / _QUIET)
+        if not (was_quiet and is_quiet):  # pausing it again could stop a supervisor that has woken to end the group
+            _signal(group, signal.SIGSTOP if is_quiet else signal.SIGCONT)
         return is_quiet
 
     try:

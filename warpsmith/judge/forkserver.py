@@ -56,12 +56,13 @@ class ForkServer:
 
 def _spawn(life: Callable[[], object], *unwanted: socket.socket) -> int:
     """A child that leads a process group of its own."""
+    server = os.getpid()
     if pid := os.fork():
         return pid
     try:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.setsid()
-        die_with_parent()
+        die_with_parent(server)
         for channel in unwanted:
             channel.close()
         life()

@@ -37,8 +37,8 @@ def _specs_by_importing(compiler: Compiler, source: str) -> list[Spec]:
 
     with compiler.cache.scratch() as folder:
         (folder / "candidate.py").write_text(source)
-        command = [sys.executable, "-P", "-m", "warpsmith.worker.collect", str(compiler.jail.memory)]
-        command += compiler.jail.read_paths()
+        command = [sys.executable, "-P", "-m", "warpsmith.worker.collect", str(os.getpid())]
+        command += [str(compiler.jail.memory), *compiler.jail.read_paths()]
         done = run_group(command, folder, timeout=compiler.timeout, env={"CUDA_VISIBLE_DEVICES": ""})
     try:
         found = json.loads(done.output.splitlines()[-1])

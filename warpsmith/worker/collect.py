@@ -16,8 +16,8 @@ from warpsmith.tasks import loading
 from warpsmith.worker.extensions import intercept
 
 
-def main(memory: str, *readable: str) -> None:
-    die_with_parent()
+def main(parent: str, memory: str, *readable: str) -> None:
+    die_with_parent(int(parent))
     confine(list(readable), [str(Path.cwd()), *DEVICES], int(memory))
     path, specs, failure = Path("candidate.py").resolve(), [], ""
 

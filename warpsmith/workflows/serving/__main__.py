@@ -52,9 +52,9 @@ def _answer(request: ModelRequest) -> dict[str, Any]:
 
 
 def main() -> None:
-    die_with_parent()
+    die_with_parent(int(sys.argv[1]))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # the server may have been started with it ignored
-    asked, answered = map(Path, sys.argv[1:])
+    asked, answered = map(Path, sys.argv[2:])
     del sys.argv[1:]  # a model's file may parse its arguments
     try:
         answer = _answer(pickle.loads(asked.read_bytes()))

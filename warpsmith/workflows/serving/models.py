@@ -71,7 +71,7 @@ def work_on_model(store: Store, request: ModelRequest, on_line: Callable[[str], 
     with tempfile.TemporaryDirectory(prefix="warpsmith-") as folder:
         asked, answered = Path(folder, "request"), Path(folder, "answer")
         asked.write_bytes(pickle.dumps(request))
-        command = [sys.executable, "-P", "-m", "warpsmith.workflows.serving", str(asked), str(answered)]
+        command = [sys.executable, "-P", "-m", "warpsmith.workflows.serving", *map(str, (os.getpid(), asked, answered))]
         try:
             ending = run_apart(command, on_line, environment)
         except Cancelled:
