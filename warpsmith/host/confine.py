@@ -68,7 +68,7 @@ def guards() -> dict[str, bool]:
 
 
 def die_with_parent(parent: int) -> None:
-    """The kernel signals only a death that is still to come, so the parent tells its child who it is."""
+    """`parent` is the id of the process that started this one. If that has died already, Linux sends no signal."""
     _libc.prctl(_PR_SET_PDEATHSIG, _signal.SIGKILL, 0, 0, 0)
     if os.getppid() != parent:
         os.kill(os.getpid(), _signal.SIGKILL)
@@ -152,17 +152,20 @@ def confine(read: list[str], write: list[str], memory: int) -> None:
     _libc.capset(struct.pack("Ii", 0x20080522, 0), bytes(24))
 
 
-def _exit_code(child: int, parent: int) -> int:
-    """Wait for the child. If it is killed, the parent dies or SIGTERM comes, kill the group, this process included."""
-    _libc.prctl(_PR_SET_PDEATHSIG, _signal.SIGCONT, 0, 0, 0)  # no other signal wakes us while the group is paused
+def _watch(child: int, parent: int) -> None:
+    """Exit when the child does, with its code. Kill the whole group if the parent dies first, or SIGTERM comes."""
+    # Of the signals that can be caught, only SIGCONT wakes this process while a judge has paused the group.
+    _libc.prctl(_PR_SET_PDEATHSIG, _signal.SIGCONT, 0, 0, 0)
     while os.getppid() == parent:
         ended, status = os.waitpid(child, os.WNOHANG)
-        if ended and (code := os.waitstatus_to_exitcode(status)) != -_signal.SIGKILL:
-            return code if code >= 0 else 128 - code
-        if ended or _signal.sigwait(_WAKING) == _signal.SIGTERM:
+        if ended:
+            code = os.waitstatus_to_exitcode(status)
+            if code == -_signal.SIGKILL:  # what it had started would keep the output open
+                break
+            os._exit(code if code >= 0 else 128 - code)
+        if _signal.sigwait(_WAKING) == _signal.SIGTERM:
             break
     os.killpg(0, _signal.SIGKILL)
-    return 1
 
 
 def _supervise(controller: str, memory: str, read: str, write: str, *command: str) -> None:
@@ -171,7 +174,7 @@ def _supervise(controller: str, memory: str, read: str, write: str, *command: st
     for _ in range(2):  # Ray kills the children of a worker that it ends, which leaves the second to kill the group
         supervisor = os.getpid()
         if child := os.fork():
-            os._exit(_exit_code(child, parent))
+            _watch(child, parent)  # it never returns
         parent = supervisor
     _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
     os.nice(19)

@@ -40,7 +40,7 @@ class ForkServer:
 
     def catch_up(self) -> None:
         """Wait until the server has done all preloads that were asked for."""
-        self._ask(b"answer")
+        self._ask(b"catch-up")
 
     def fork(self, descriptors: Sequence[int]) -> int:
         return self._ask(b"fork", descriptors=descriptors)
@@ -101,7 +101,7 @@ class Overseer:
         if verb == b"preload":
             preload(int(number))
             return None
-        if verb == b"answer":
+        if verb == b"catch-up":
             return 0
         if verb == b"fork":
             self._workers.add(pid := _spawn(lambda: self._become_worker(*descriptors), self._channel))
