@@ -1,6 +1,7 @@
 """What decides whether a kernel stays in a model."""
 
 import dataclasses
+import itertools
 from functools import partial
 from types import SimpleNamespace
 
@@ -13,10 +14,11 @@ from warpsmith.capturing.regions.finding import find
 from warpsmith.capturing.regions.program import Program
 from warpsmith.capturing.regions.writing import write_task
 from warpsmith.errors import Error
+from warpsmith.export.model.shipped import _running
 from warpsmith.export.model.shipped._backend import Kernels
 from warpsmith.export.model.shipped._rewrite import Replacement
 from warpsmith.records.accelerations import Acceleration, ModelTimes, RegionRecord
-from warpsmith.workflows.whole_model import audit, check, compare, is_gain, require_results
+from warpsmith.workflows.whole_model import _has_clear_leader, audit, check, compare, is_gain, require_results
 
 
 def scaled_by(factor, forward, **options):
@@ -192,3 +194,13 @@ def test_turns_go_where_the_room_is(most, turns):
     refused = RegionRecord.model_construct(room_us=9000, task=None)
     record = Acceleration.model_construct(regions=[refused, *regions])
     assert [record.turns_for(region, most) for region in regions] == turns
+
+
+@pytest.mark.parametrize(
+    ("other_times", "rounds"), [([200.0], 12), ([50.0], 12), ([100.5], 200), ([90.0, 112.0, 100.0], 200)]
+)
+def test_a_choice_between_two_versions_is_timed_only_until_one_is_clearly_ahead(monkeypatch, other_times, rounds):
+    times = {"plain": itertools.repeat(100.0), "other": itertools.cycle(other_times)}
+    monkeypatch.setattr(_running, "one_pass", lambda name, *rest: next(times[name]))
+    samples = _running.in_turn({name: name for name in times}, [], torch.device("cpu"), 60, _has_clear_leader)
+    assert [len(x) for x in samples.values()] == [rounds, rounds]

@@ -36,6 +36,7 @@ BASELINE_TIMEOUT = 900.0
 _COMPILE_SLICE_SECONDS = 2.0
 # A stopped worker's queued kernels still run. Inductor's autotuner queues some tens of milliseconds of them.
 _DRAIN_SECONDS = 0.25
+_KEPT_GPU_BYTES = 512 << 20
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,12 @@ class Machine:
         """Whether this failure is a lack of GPU memory, some of which other judges may be holding."""
         return self.setup.device.kind == "cuda" and ran_out_of_memory(error) and not self.device_lock.is_staying_alone
 
+    def release_memory(self) -> None:
+        """Before a wait, in which others may need what torch has cached here."""
+        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated() if self.device.type == "cuda" else 0
+        if cached > _KEPT_GPU_BYTES:
+            torch.cuda.empty_cache()
+
     def preload(self, subject: Subject) -> None:
         """Have the fork server begin on the imports that such a worker needs. Its next fork waits for them."""
         for need in needs_of(subject, self.setup.device.kind):
@@ -111,8 +118,7 @@ class Bench:
     ) -> None:
         self.machine, self.problem, self.rules, self._cleanup, self.hunts = machine, problem, rules, cleanup, hunts
         room = max((trial.room for trial in hunts), default=0)
-        if problem.large and problem.device.type == "cuda":
-            torch.cuda.empty_cache()
+        machine.release_memory()
         inputs = Arena(machine.harness, problem.input_bytes + room + OFFSETS[-1], problem.device)
         cleanup.callback(inputs.close)
         outputs = Arena(machine.harness, problem.output_bytes + room, problem.device)
@@ -222,6 +228,7 @@ class Bench:
 
         for exam in exams.values():  # or a thread of the candidate's could slow whoever else is being timed
             exam.session.pause()
+        self.machine.release_memory()
         with self.machine.device_lock.alone(), pinned(processors):
             # Where a call takes milliseconds, the host's share is too small to be worth pausing compilers for.
             with contextlib.nullcontext() if self.problem.large else quiet(self.machine.setup.cache.running):

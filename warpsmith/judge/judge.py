@@ -37,7 +37,6 @@ from warpsmith.text import shorten
 from warpsmith.worker.commands import Subject
 
 _GPU_IS_FULL = "the GPU is out of memory. Other judges and programs hold some; try `--judges 1`, and see `nvidia-smi`."
-_KEPT_GPU_BYTES = 512 << 20
 
 
 class Examiner:
@@ -77,8 +76,7 @@ class Examiner:
     def tidy(self) -> None:
         """Wait for the workers to die, and free their memory. That is slow, so it comes after the answer is sent."""
         self._cleanup.close()
-        if self._machine.device.type == "cuda" and torch.cuda.memory_reserved() > _KEPT_GPU_BYTES:
-            torch.cuda.empty_cache()
+        self._machine.release_memory()
         self._machine.device_lock.leave()
 
     def _answer_alone_if_need_be(self, request: Request[Any]) -> Any:

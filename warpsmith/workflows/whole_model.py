@@ -27,6 +27,8 @@ from warpsmith.workflows import checking
 Compile = Callable[..., Any]
 # A gain must be beyond doubt and worth a package. In training, so much less memory at the same speed is one too.
 _LEAST_GAIN, _SAME_SPEED, _LEAST_SAVING = 1.005, 0.99, 0.9
+# To choose between two versions, they are timed until one is this far ahead beyond doubt, or for so many seconds.
+_CLEAR_LEAD, _CHOOSING_SECONDS = 1.01, 10.0
 _AUDITED_CALLS = 8
 
 
@@ -146,6 +148,11 @@ def _cleared(device: torch.device) -> Iterator[None]:
         torch.cuda.empty_cache()
 
 
+def _has_clear_leader(samples: Mapping[str, list[float]]) -> bool:
+    first, *others = sorted(samples.values(), key=statistics.median)
+    return all(speedup(other, first)[1] > _CLEAR_LEAD for other in others)
+
+
 def compare(
     program: Program,
     settings: Sequence[str],
@@ -154,8 +161,10 @@ def compare(
     *,
     old: Compile = torch.compile,
     new_settings: Sequence[str] | None = None,
+    only_to_choose: bool = False,
 ) -> ModelTimes:
     """Time `old` under each setting, in turn with `new` under each that compiles. Raises Error if `new` is wrong."""
+    sample = partial(in_turn, seconds=_CHOOSING_SECONDS, is_enough=_has_clear_leader) if only_to_choose else in_turn
     with _cleared(program.device):
         failures, own_failures = dict[str, str](), dict[str, str]()
         without = _runnable(program, settings, old, failures)
@@ -168,7 +177,7 @@ def compare(
         errors = [check(program, model, new, tolerance) for model in changed.values()] if new else []
         versions = without | {f"+{name}": model for name, model in changed.items()}
         with sharing(program.device).alone():
-            samples = in_turn(versions, program.calls, program.device)
+            samples = sample(versions, program.calls, program.device)
         times = ModelTimes(
             latency_us={name: statistics.median(samples[name]) for name in without},
             with_kernels_us={name: statistics.median(samples[f"+{name}"]) for name in changed},

@@ -95,7 +95,7 @@ class Accelerator:
         if len(names) == 1 or self.record.inductor_failure:
             return "compile"
         self._doing("timing PyTorch's own settings")
-        times = whole_model.compare(self._program, names).latency_us
+        times = whole_model.compare(self._program, names, only_to_choose=True).latency_us
         with_graphs, without = (times.get(name, torch.inf) for name in ("compile-graph", "compile"))
         return "compile-graph" if _CLEARLY * with_graphs < without else "compile"
 
@@ -106,7 +106,9 @@ class Accelerator:
         self._doing(f"checking {region.name} on the real inputs")
         whole_model.audit(self._program, new.regions[-1], region_task(region), tolerance_of(new.regions[-1:]))
         self._doing(f"checking and timing the model with {region.name}")
-        return whole_model.compare(self._program, [setting], new.compile, tolerance_of(new.regions), old=old.compile)
+        return whole_model.compare(
+            self._program, [setting], new.compile, tolerance_of(new.regions), old=old.compile, only_to_choose=True
+        )
 
     def _settle(self, region: RegionRecord) -> None:
         self._doing(f"trying {region.name}")  # this loads the model, whose failure to load is not the kernel's

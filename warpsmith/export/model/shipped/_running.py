@@ -114,7 +114,11 @@ def one_pass(model: Version, calls: Sequence[Arguments], device: torch.device) -
 
 
 def in_turn(
-    versions: Mapping[str, Version], calls: Sequence[Arguments], device: torch.device, seconds: float = 3.0
+    versions: Mapping[str, Version],
+    calls: Sequence[Arguments],
+    device: torch.device,
+    seconds: float = 3.0,
+    is_enough: Callable[[Mapping[str, list[float]]], bool] = lambda samples: False,
 ) -> dict[str, list[float]]:
     """Samples of each, by round. Every other round goes backwards, so that none always follows the same one."""
     samples: dict[str, list[float]] = {name: [] for name in versions}
@@ -122,7 +126,7 @@ def in_turn(
         one_pass(model, calls, device)
     deadline = time.perf_counter() + seconds
     for number in range(_MOST):
-        if number >= _LEAST and time.perf_counter() > deadline:
+        if number >= _LEAST and (time.perf_counter() > deadline or is_enough(samples)):
             break
         for name in list(versions)[:: -1 if number % 2 else 1]:
             samples[name].append(one_pass(versions[name], calls, device))
