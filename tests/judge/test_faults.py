@@ -5,13 +5,17 @@ import contextlib
 import pytest
 from samples import ROWS, SQUARE, candidate, on_cpu
 
+from warpsmith.compiler.discover import discover
+from warpsmith.compiler.places import source_places
 from warpsmith.compiler.spec import Spec
 from warpsmith.host.devices import choose_devices
 from warpsmith.host.options import Options
 from warpsmith.judge.faults import kernel_place
 from warpsmith.records import Rules, Status
+from warpsmith.sandbox.compiling import machine_code
 from warpsmith.sandbox.local import LocalBackend
 from warpsmith.sandbox.pipeline import Pipeline
+from warpsmith.sandbox.source import parse_source
 
 RULES = Rules(language="cpp", baselines=("eager",))
 STRAY = """
@@ -103,3 +107,37 @@ def test_the_sanitizers_report_becomes_the_candidates_lines():
 def test_a_kernels_stray_write_is_put_at_its_line(sandbox, rules):
     source = candidate(STRAY)
     assert sandbox.locate(SQUARE, source, rules).startswith(f"line {line_of(source, '// here')}: Invalid __global__")
+
+
+RACY = """
+__device__ __forceinline__ float beside(const volatile float* row) {
+  return row[threadIdx.x ^ 32];  // read
+}
+
+template <int Scale>
+__global__ void swap_halves(const float* x, float* out) {
+  __shared__ volatile float row[64];
+  row[threadIdx.x] = Scale * x[threadIdx.x];  // written
+  out[threadIdx.x] = beside(row);  // from here
+}
+torch::Tensor run(torch::Tensor x) {
+  auto out = torch::empty_like(x);
+  swap_halves<2><<<1, 64>>>(x.data_ptr<float>(), out.data_ptr<float>());
+  return out;
+}
+"""
+
+
+@pytest.mark.nvcc
+def test_a_races_offsets_become_the_candidates_lines(compiler):
+    source = candidate(RACY)
+    ((call,), _), (listing,) = discover(parse_source(source)), machine_code(compiler, source, "sm_90")
+    write, read = (next(int(at, 16) for at, text in listing.instructions if op in text) for op in ("STS", "LDS"))
+    kernel = "void swap_halves<(int)2>"
+    report = f"Race reported between Write access at {kernel}+{write:#x}; and Read access at {kernel}+{read:#x}; x+0x10"
+    places = source_places(compiler, call.spec, source, "sm_90", "shippable", report)
+    assert [place.partition("\n")[0] for place in places] == [
+        f"line {line_of(source, '// written')}: this is swap_halves+{write:#x}",
+        f"line {line_of(source, '// read')}: this is swap_halves+{read:#x}",
+        f"line {line_of(source, '// from here')}: called from here",
+    ]

@@ -1,14 +1,19 @@
 import math
 import re
+import threading
+from unittest import mock
 
 import pytest
 from samples import ROWS, SCALED
 
 from warpsmith import prompts
+from warpsmith.judge.requests import PartCertificate
 from warpsmith.records import Attempt, Baseline, Certificate, Check, Interval, Status, Task, Timing, VerdictRecord
 from warpsmith.records.summary import advice, summarize
 from warpsmith.sandbox import combine
+from warpsmith.sandbox.pipeline import Pipeline
 from warpsmith.tasks.resolve import defect
+from warpsmith.tasks.workloads import split
 
 
 def test_a_candidate_is_ranked_on_the_geometric_mean_and_shown_each(sandbox, rules):
@@ -50,7 +55,48 @@ def measured(own, **baselines):
 def test_each_workload_has_its_own_fastest_baseline():
     parts = {"a": measured(20, eager=10, compile=90), "b": measured(20, eager=90, compile=10)}
     checks = {"a": [Check(name="memcheck", result="not run")], "b": [Check(name="memcheck", result="passed")]}
-    whole = combine.certificates({k: Certificate(source="", verdict=v, checks=checks[k]) for k, v in parts.items()})
+    whole = combine.certificates({k: Certificate(source="", verdict=v, checks=checks[k]) for k, v in parts.items()}, 1)
     assert whole.verdict.speedups() == pytest.approx({"eager": 1.5, "compile": 1.5, "best-of-each": 0.5})
     assert "the module as it is for a, torch.compile(model) for b" in advice(whole.verdict)
     assert [check.result for check in whole.checks] == ["not run"]
+
+
+LISTING = {name: {"rows": ord(name)} for name in "abcd"}
+FOUR = Task(name="four", source=re.sub(r"WORKLOADS = .*", f"WORKLOADS = {LISTING}", ROWS.source))
+
+
+def pipeline_with(answer):
+    """`answer` is given the request and its workload's name."""
+    names = {workload.hash: name for name, workload in split(FOUR).items()}
+    return Pipeline(mock.Mock(width=4, ask=lambda request: answer(request, names[request.task.hash])))
+
+
+@pytest.mark.parametrize(("wrong", "asked", "reported"), [("a", "a", "a"), ("cd", "abcd", "c")])
+def test_workloads_after_the_first_are_judged_side_by_side_and_the_earliest_failure_is_reported(
+    sandbox, rules, wrong, asked, reported
+):
+    together, seen, environment = threading.Barrier(3, timeout=60), [], sandbox.describe(ROWS, rules).environment
+
+    def answer(request, name):
+        seen.append(name)
+        if name != "a":
+            together.wait()
+        failure = VerdictRecord(status=Status.INCORRECT, environment=environment)
+        return failure if name in wrong else measured(20, eager=10)
+
+    verdict = pipeline_with(answer).evaluate(FOUR, "class ModelNew: pass", rules)
+    assert ("".join(sorted(seen)), verdict.message) == (asked, f"workload {reported}: ")
+
+
+def test_the_last_workload_is_certified_after_the_others_and_sanitizes_them_all(rules):
+    together, last = threading.Barrier(3, timeout=60), []
+
+    def answer(request, name):
+        if request.is_last:
+            last.append((name, request.pending))
+        else:
+            together.wait()
+        return PartCertificate(Certificate(source="", verdict=measured(20, eager=10)), pending=(name,))
+
+    certificate = pipeline_with(answer).certify(FOUR, "class ModelNew: pass", rules)
+    assert (list(certificate.verdict.workloads), last) == ([*"abcd"], [("d", ("a", "b", "c"))])

@@ -33,7 +33,7 @@ class Diagnostic:
     line: int = 0
 
 
-def _is_ours(file: str) -> bool:
+def is_ours(file: str) -> bool:
     return "/include/" not in file and not file.endswith((".h", ".hpp", ".inl"))
 
 
@@ -47,17 +47,17 @@ def parse(output: str) -> list[Diagnostic]:
         if place:
             here = place["file"], int(place["gcc"] or place["edg"])
             if error := _ERROR.match(place["rest"]):
-                found.append(Diagnostic(error[1], *(here if _is_ours(here[0]) or not last else last)))
+                found.append(Diagnostic(error[1], *(here if is_ours(here[0]) or not last else last)))
                 last = None
-            elif _is_ours(here[0]) and "required from" in place["rest"]:
+            elif is_ours(here[0]) and "required from" in place["rest"]:
                 last = here
-            elif _is_ours(here[0]) and found and not _is_ours(found[-1].file):
+            elif is_ours(here[0]) and found and not is_ours(found[-1].file):
                 found[-1] = replace(found[-1], file=here[0], line=here[1])
         elif _TOOL_ERROR.fullmatch(text) and "ld returned" not in text:
             found.append(Diagnostic(text.removeprefix("error: ")))
         elif found and text.lstrip().startswith("argument types are"):
             found[-1] = replace(found[-1], message=f"{found[-1].message}; {text.strip()}"[:_MAX_LINE_CHARS])
-        elif found and not _is_ours(found[-1].file) and (led := _INSTANTIATED.search(text)) and _is_ours(led[2]):
+        elif found and not is_ours(found[-1].file) and (led := _INSTANTIATED.search(text)) and is_ours(led[2]):
             found[-1] = replace(found[-1], file=led[2], line=int(led[1]))
     # A second error on one line nearly always follows from the first.
     first: dict[object, Diagnostic] = {}

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 from warpsmith.compiler.process import Compiler
 from warpsmith.compiler.spec import CompileError, Extension
@@ -34,19 +35,38 @@ def listings(output: str) -> list[Listing]:
     return found
 
 
-def disassemble(compiler: Compiler, extension: Extension) -> list[Listing]:
+def _tools(compiler: Compiler) -> tuple[Path, Path]:
     cuobjdump, nvdisasm = map(compiler.toolchain.cuda_tool, ("cuobjdump", "nvdisasm"))
     if not cuobjdump or not nvdisasm:
         raise SetupError("cuobjdump and nvdisasm were not found; they come with the CUDA toolkit and with Triton")
+    return cuobjdump, nvdisasm
+
+
+def _dump(compiler: Compiler, extension: Extension, folder: Path, *options: str) -> str:
+    cuobjdump, nvdisasm = _tools(compiler)
     binary = compiler.cache.root / "entries" / (extension.fatbin or extension.library)
+    try:
+        return compiler.run(
+            [cuobjdump, *options, binary],
+            folder,
+            read=[binary, cuobjdump.parent, nvdisasm.parent],
+            env={"NVDISASM_PATH": str(nvdisasm.parent)},
+        )
+    except CompileError:  # it holds no device code
+        return ""
+
+
+def disassemble(compiler: Compiler, extension: Extension) -> list[Listing]:
     with compiler.cache.scratch() as folder:
-        try:
-            output = compiler.run(
-                [cuobjdump, "-sass", binary],
-                folder,
-                read=[binary, cuobjdump.parent, nvdisasm.parent],
-                env={"NVDISASM_PATH": str(nvdisasm.parent)},
-            )
-        except CompileError:  # it holds no device code
-            return []
-    return listings(output)
+        return listings(_dump(compiler, extension, folder, "-sass"))
+
+
+def with_source_lines(compiler: Compiler, extension: Extension) -> str:
+    """What nvdisasm prints, for an extension that was built with line numbers."""
+    _, nvdisasm = _tools(compiler)
+    with compiler.cache.scratch() as folder:
+        _dump(compiler, extension, folder, "--extract-elf", "all")
+        return "".join(
+            compiler.run([nvdisasm, "--print-code", "--print-line-info-inline", cubin], folder, read=[nvdisasm.parent])
+            for cubin in folder.glob("*.cubin")
+        )

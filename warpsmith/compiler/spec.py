@@ -92,6 +92,11 @@ class Spec:
             implicit_headers=not given.get("no_implicit_headers"),
         )
 
+    def with_line_numbers(self) -> Self:
+        """The macro keeps out a cached build whose source differs only in its blank lines."""
+        flags = (*self.cuda_cflags, "-lineinfo", f"-DWARPSMITH_SOURCE_{self.key}")
+        return replace(self, cuda_cflags=flags) if self.cuda else self
+
     @property
     def text(self) -> str:
         return "\n".join([self.cpp, self.cuda, *(text for _, text in self.files)])

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar, cast
 
+from warpsmith.compiler.places import source_places
 from warpsmith.compiler.sass import Listing
 from warpsmith.compiler.spec import Built, Spec, Way
 from warpsmith.errors import InfraError, SetupError
@@ -210,6 +211,9 @@ class RayBackend:
 
     def disassemble(self, source: str) -> list[Listing]:
         return self._on_any_node(machine_code, source, self._facts.arch)
+
+    def source_places(self, spec: Spec, source: str, way: Way, report: str) -> list[str]:
+        return self._on_any_node(source_places, spec, source, self._facts.arch, way, report)
 
     def _ask_at(self, post: _Post, request: Request[R]) -> Answer[R]:
         ticket = next(self._tickets)

@@ -65,11 +65,11 @@ def reports(parts: Mapping[str, TaskReport]) -> TaskReport:
     return TaskReport(environment=part.environment, workloads=dict(parts))
 
 
-def verdicts(parts: Mapping[str, VerdictRecord]) -> VerdictRecord:
+def verdicts(parts: Mapping[str, VerdictRecord], seconds: float) -> VerdictRecord:
     if "" in parts:
         return parts[""]
     each = list(parts.values())
-    totals = {"build": each[0].build, "seconds": round(sum(verdict.seconds for verdict in each), 3)}
+    totals = {"build": each[0].build, "seconds": round(seconds, 3)}
     for name, verdict in parts.items():
         if not verdict.timing:
             return _failed(name, verdict).model_copy(update=totals)
@@ -85,7 +85,7 @@ def verdicts(parts: Mapping[str, VerdictRecord]) -> VerdictRecord:
     ).model_copy(update=totals)
 
 
-def certificates(parts: Mapping[str, Certificate]) -> Certificate:
+def certificates(parts: Mapping[str, Certificate], seconds: float) -> Certificate:
     """A check is listed once, with its worst result."""
     if "" in parts:
         return parts[""]
@@ -94,6 +94,6 @@ def certificates(parts: Mapping[str, Certificate]) -> Certificate:
     worst = {check.name: check for check in [*checks, *sorted(checks, key=lambda check: order.index(check.result))]}
     return Certificate(
         source=next(iter(parts.values())).source,
-        verdict=verdicts({name: part.verdict for name, part in parts.items()}),
+        verdict=verdicts({name: part.verdict for name, part in parts.items()}, seconds),
         checks=tuple(worst.values()),
     )

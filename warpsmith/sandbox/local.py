@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from warpsmith.compiler.builder import build, make_compiler
 from warpsmith.compiler.host import header
+from warpsmith.compiler.places import source_places
 from warpsmith.compiler.process import Compiler
 from warpsmith.compiler.sass import Listing
 from warpsmith.compiler.spec import Built, Spec, Way
@@ -122,6 +123,10 @@ class LocalBackend:
     def disassemble(self, source: str) -> list[Listing]:
         with self._builder() as compiler:
             return machine_code(compiler, source, self.arch)
+
+    def source_places(self, spec: Spec, source: str, way: Way, report: str) -> list[str]:
+        with self._builder() as compiler:
+            return source_places(compiler, spec, source, self.arch, way, report)
 
     def ask(self, request: Request[R]) -> Answer[R]:
         with self._turn():

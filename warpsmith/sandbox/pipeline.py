@@ -1,18 +1,20 @@
 """The way of a candidate through builders and judges, wherever those run."""
 
+import contextlib
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from warpsmith.compiler.discover import discover
 from warpsmith.compiler.sass import Listing
-from warpsmith.compiler.spec import BuildTimeout, Built, Spec, Way, slowest_path
+from warpsmith.compiler.spec import BuildTimeout, Built, CompileError, Spec, Way, slowest_path
 from warpsmith.compiler.streams import launch_on_current_stream
-from warpsmith.errors import InfraError
+from warpsmith.errors import InfraError, SetupError
 from warpsmith.host import cancellation
 from warpsmith.judge.requests import (
+    SANITIZERS,
     Answer,
     CandidateRequest,
     Certify,
@@ -28,7 +30,7 @@ from warpsmith.judge.requests import (
     TestPackage,
     ToSanitize,
 )
-from warpsmith.records import BuildInfo, Certificate, Inspection, Rules, Status, Task, TaskReport, VerdictRecord
+from warpsmith.records import BuildInfo, Certificate, Check, Inspection, Rules, Status, Task, TaskReport, VerdictRecord
 from warpsmith.sandbox import combine
 from warpsmith.sandbox.compiling import BuildReport
 from warpsmith.sandbox.hints import with_hint
@@ -39,6 +41,8 @@ from warpsmith.tasks.workloads import split
 
 MAX_EXTENSIONS = 24
 _PACKAGE_TESTS_SECONDS = 900.0
+
+T = TypeVar("T")
 
 
 class Backend(Protocol):
@@ -57,15 +61,11 @@ class Backend(Protocol):
 
     def disassemble(self, source: str) -> list[Listing]: ...
 
+    def source_places(self, spec: Spec, source: str, way: Way, report: str) -> list[str]: ...
+
     def ask(self, request: Request[R]) -> Answer[R]: ...
 
     def close(self) -> None: ...
-
-
-def _with_line_numbers(spec: Spec) -> Spec:
-    """The macro keeps out a cached build whose source differs only in its blank lines."""
-    flags = (*spec.cuda_cflags, "-lineinfo", f"-DWARPSMITH_SOURCE_{spec.key}")
-    return replace(spec, cuda_cflags=flags) if spec.cuda else spec
 
 
 class _Builds:
@@ -75,13 +75,15 @@ class _Builds:
         self._backend, self._source, self._way, self._with_lines = backend, source, way, with_lines
         self.results: dict[str, Built] = {}
         self.earlier: dict[str, Built] = {}  # of the task's other workloads
+        self._specs: dict[str, Spec] = {}  # of both
         self._began, self._seconds = time.perf_counter(), 0.0
 
     def add(self, specs: list[Spec]) -> None:
-        wanted = {spec.key: _with_line_numbers(spec) if self._with_lines else spec for spec in specs}
+        wanted = {spec.key: spec.with_line_numbers() if self._with_lines else spec for spec in specs}
         if len(self.results.keys() | wanted) > MAX_EXTENSIONS or wanted.keys() & self.results:
             limit = f"more than {MAX_EXTENSIONS} extensions, or for a different one at every import"
             raise Refusal(Status.REJECTED, f"the candidate asks for {limit}")
+        self._specs |= wanted
         began = time.perf_counter()
         with cancellation.thread_pool() as threads:
             built = threads.map(lambda spec: self._backend.build(spec, self._source, self._way), wanted.values())
@@ -101,6 +103,20 @@ class _Builds:
         others = [call.spec for call in calls if call.spec.key not in self.results and self.can_run(call.spec)]
         self.add(others[:1])
 
+    def inherit(self, other: "_Builds") -> None:
+        self.earlier |= other.results
+        self._specs |= other._specs
+
+    def with_places(self, check: Check) -> Check:
+        """A sanitizer names offsets in the machine code, and whoever mends the kernel needs its lines."""
+        if check.name not in SANITIZERS or check.result != "failed":
+            return check
+        places = []
+        for spec in (spec for spec in self._specs.values() if spec.cuda):
+            with contextlib.suppress(SetupError, CompileError, BuildTimeout):  # the finding stands without them
+                places += self._backend.source_places(spec, self._source, self._way, check.detail)
+        return check.model_copy(update={"detail": "\n".join([check.detail, *places])})
+
     def can_run(self, spec: Spec) -> bool:
         return self._backend.kind == "cuda" or not spec.cuda
 
@@ -116,6 +132,15 @@ class _Builds:
             "message": verdict.message if verdict.status.blameless else with_hint(verdict.message, self._source),
         }
         return verdict.model_copy(update=additions)
+
+
+@dataclass(frozen=True)
+class _Certified:
+    """One workload. `pending` is what the sanitizers have yet to run of it."""
+
+    certificate: Certificate
+    pending: tuple[ToSanitize, ...]
+    builds: _Builds
 
 
 class Pipeline:
@@ -148,35 +173,57 @@ class Pipeline:
             reports = threads.map(describe_one, workloads.values())
             return combine.reports(dict(zip(workloads, reports, strict=True)))
 
+    def _side_by_side(
+        self, ask: Callable[[Task], T], workloads: Mapping[str, Task], has_failed: Callable[[T], bool]
+    ) -> dict[str, T]:
+        """The answers in order, up to the first failure."""
+        answers = {}
+        with cancellation.thread_pool(self.width) as threads:
+            for name, answer in zip(workloads, threads.map(ask, workloads.values()), strict=True):
+                answers[name] = answer
+                if has_failed(answer):
+                    threads.shutdown(cancel_futures=True)
+                    break
+        return answers
+
     def evaluate(self, task: Task, source: str, rules: Rules) -> VerdictRecord:
-        verdicts = {}
-        for name, workload in split(task).items():
+        """The first workload goes alone, since most candidates that fail do so on any."""
+
+        def evaluate_one(workload: Task) -> VerdictRecord:
             builds = _Builds(self.backend, source, "fast")
             answer = self._ask(partial(Evaluate, family=task.hash), workload, rules, source, builds)
-            verdicts[name] = builds.completed(answer.verdict if isinstance(answer, Refused) else answer)
-            if verdicts[name].status is not Status.CORRECT:
-                break
-        return combine.verdicts(verdicts)
+            return builds.completed(answer.verdict if isinstance(answer, Refused) else answer)
+
+        began, ((name, first), *others) = time.perf_counter(), split(task).items()
+        verdicts = {name: evaluate_one(first)}
+        if others and verdicts[name].status is Status.CORRECT:
+            verdicts |= self._side_by_side(evaluate_one, dict(others), lambda x: x.status is not Status.CORRECT)
+        return combine.verdicts(verdicts, time.perf_counter() - began)
 
     def certify(
         self, task: Task, source: str, rules: Rules, *, bundle: str | None = None, retime: bool = True
     ) -> Certificate:
-        source, certificates = launch_on_current_stream(source), {}
+        """The last workload goes alone, since it runs the sanitizers for all."""
+        source = launch_on_current_stream(source)
         kind = partial(Certify, family=task.hash, is_packaged=bool(bundle), retime=retime)
-        workloads, pending, earlier = split(task), tuple[ToSanitize, ...](), dict[str, Built]()
-        for number, (name, workload) in enumerate(workloads.items(), 1):
+
+        def certify_one(workload: Task, earlier: Sequence[_Certified] = (), is_last: bool = False) -> _Certified:
             builds = _Builds(self.backend, source, "shippable" if bundle else "stock")
-            builds.earlier = earlier  # the sanitizers may run those too, on another node
-            request = partial(kind, pending=pending, is_last=number == len(workloads))
+            for part in earlier:  # the sanitizers run their builds too, maybe on another node
+                builds.inherit(part.builds)
+            request = partial(kind, pending=tuple(job for part in earlier for job in part.pending), is_last=is_last)
             answer = self._ask(request, workload, rules, bundle or source, builds)
             if isinstance(answer, Refused):
                 answer = PartCertificate(Certificate(source=source, verdict=answer.verdict))
-            verdict, pending = builds.completed(answer.certificate.verdict), answer.pending
-            earlier = earlier | builds.results
-            certificates[name] = Certificate(source=source, verdict=verdict, checks=answer.certificate.checks)
-            if certificates[name].failure:
-                break
-        return combine.certificates(certificates)
+            verdict, checks = builds.completed(answer.certificate.verdict), answer.certificate.checks
+            certificate = Certificate(source=source, verdict=verdict, checks=tuple(map(builds.with_places, checks)))
+            return _Certified(certificate, answer.pending, builds)
+
+        began, (*others, (name, last)) = time.perf_counter(), split(task).items()
+        parts = self._side_by_side(certify_one, dict(others), lambda part: bool(part.certificate.failure))
+        if not any(part.certificate.failure for part in parts.values()):
+            parts[name] = certify_one(last, [*parts.values()], is_last=True)
+        return combine.certificates({name: x.certificate for name, x in parts.items()}, time.perf_counter() - began)
 
     def test_package(self, task: Task, source: str, bundle: str, rules: Rules, *, only: str = "") -> Inspection:
         # The tests take all workloads in one process, and run torch.compile.
