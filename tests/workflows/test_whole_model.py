@@ -18,7 +18,8 @@ from warpsmith.export.model.shipped import _running
 from warpsmith.export.model.shipped._backend import Kernels
 from warpsmith.export.model.shipped._rewrite import Replacement
 from warpsmith.records.accelerations import Acceleration, ModelTimes, RegionRecord
-from warpsmith.workflows.whole_model import _has_clear_leader, audit, check, compare, is_gain, require_results
+from warpsmith.workflows.accelerate.trials import Trials, has_clear_leader
+from warpsmith.workflows.whole_model import audit, check, cleared, compare, is_gain, require_results
 
 
 def scaled_by(factor, forward, **options):
@@ -202,5 +203,24 @@ def test_turns_go_where_the_room_is(most, turns):
 def test_a_choice_between_two_versions_is_timed_only_until_one_is_clearly_ahead(monkeypatch, other_times, rounds):
     times = {"plain": itertools.repeat(100.0), "other": itertools.cycle(other_times)}
     monkeypatch.setattr(_running, "one_pass", lambda name, *rest: next(times[name]))
-    samples = _running.in_turn({name: name for name in times}, [], torch.device("cpu"), 60, _has_clear_leader)
+    samples = _running.in_turn({name: name for name in times}, [], torch.device("cpu"), 60, has_clear_leader)
     assert [len(x) for x in samples.values()] == [rounds, rounds]
+
+
+def test_a_trial_is_against_the_last_version_that_was_kept_and_compiles_only_the_new_one(monkeypatch):
+    program, compiled = Program(torch.nn.Linear(4, 4), [Example.of(torch.randn(2, 4))]), []
+
+    def taking(microseconds):
+        def compile(forward, **options):
+            compiled.append(microseconds)
+            timed = partial(forward)
+            timed.microseconds = microseconds
+            return timed
+
+        return SimpleNamespace(compile=compile, regions=[], inductor_may_fail=False)
+
+    monkeypatch.setattr(_running, "one_pass", lambda version, *rest: version.model.forward.microseconds)
+    with cleared(program.device, 4):
+        trials = Trials(program, taking(100))
+        assert [trials.attempt(taking(time)).speedup for time in (50, 200, 40)] == [2, 0.25, 1.25]
+    assert compiled == [100, 50, 200, 40]

@@ -27,8 +27,6 @@ from warpsmith.workflows import checking
 Compile = Callable[..., Any]
 # A gain must be beyond doubt and worth a package. In training, so much less memory at the same speed is one too.
 _LEAST_GAIN, _SAME_SPEED, _LEAST_SAVING = 1.005, 0.99, 0.9
-# To choose between two versions, they are timed until one is this far ahead beyond doubt, or for so many seconds.
-_CLEAR_LEAD, _CHOOSING_SECONDS = 1.01, 10.0
 _AUDITED_CALLS = 8
 
 
@@ -118,7 +116,7 @@ def _version(program: Program, name: str, compile: Compile) -> Version:
     return model
 
 
-def _runnable(program: Program, names: Sequence[str], compile: Compile, failures: dict[str, str]) -> dict[str, Version]:
+def runnable(program: Program, names: Sequence[str], compile: Compile, failures: dict[str, str]) -> dict[str, Version]:
     versions = {}
     for name in names:
         try:
@@ -138,19 +136,45 @@ def _peaks(program: Program, versions: Mapping[str, Version]) -> dict[str, int]:
 
 
 @contextlib.contextmanager
-def _cleared(device: torch.device) -> Iterator[None]:
-    """Compiled code and CUDA graphs hold memory that the judge will need."""
+def cleared(device: torch.device, versions: int) -> Iterator[None]:
+    """For so many versions. Afterwards the judge will need the memory that compiled code and CUDA graphs hold."""
     try:
-        with compiling(device):
+        with compiling(device, versions):
             yield
     finally:
         torch.compiler.reset()
         torch.cuda.empty_cache()
 
 
-def _has_clear_leader(samples: Mapping[str, list[float]]) -> bool:
-    first, *others = sorted(samples.values(), key=statistics.median)
-    return all(speedup(other, first)[1] > _CLEAR_LEAD for other in others)
+def checked(
+    program: Program, settings: Sequence[str], new: Compile, tolerance: float
+) -> tuple[dict[str, Version], float]:
+    """The model under each setting at which `new` compiles it, and the largest error. Raises Error if it is wrong."""
+    failures = dict[str, str]()
+    if not (changed := runnable(program, settings, new, failures)):
+        raise Error(f"the model fails with it: {next(iter(failures.values()))}")
+    return changed, max(check(program, model, new, tolerance) for model in changed.values())
+
+
+def timed(
+    program: Program,
+    without: Mapping[str, Version],
+    changed: Mapping[str, Version],
+    sample: Callable[..., dict[str, list[float]]] = in_turn,
+) -> ModelTimes:
+    """Both are by setting."""
+    versions = {**without, **{f"+{name}": model for name, model in changed.items()}}
+    with sharing(program.device).alone():
+        samples = sample(versions, program.calls, program.device)
+    times = ModelTimes(
+        latency_us={name: statistics.median(samples[name]) for name in without},
+        with_kernels_us={name: statistics.median(samples[f"+{name}"]) for name in changed},
+        peak_bytes=_peaks(program, without),
+        with_kernels_peak_bytes=_peaks(program, changed),
+    )
+    if not changed:
+        return times
+    return times.model_copy(update={"interval": speedup(samples[times.baseline], samples[f"+{times.setting}"])[1:]})
 
 
 def compare(
@@ -159,36 +183,16 @@ def compare(
     new: Compile | None = None,
     tolerance: float = 0.0,
     *,
-    old: Compile = torch.compile,
     new_settings: Sequence[str] | None = None,
-    only_to_choose: bool = False,
 ) -> ModelTimes:
-    """Time `old` under each setting, in turn with `new` under each that compiles. Raises Error if `new` is wrong."""
-    sample = partial(in_turn, seconds=_CHOOSING_SECONDS, is_enough=_has_clear_leader) if only_to_choose else in_turn
-    with _cleared(program.device):
-        failures, own_failures = dict[str, str](), dict[str, str]()
-        without = _runnable(program, settings, old, failures)
-        if not without:
+    """Time PyTorch's settings in turn with `new` under each that compiles. Raises Error if `new` is wrong."""
+    with cleared(program.device, 2 * len(settings)):
+        failures = dict[str, str]()
+        if not (without := runnable(program, settings, torch.compile, failures)):
             raise Error(f"the model fails: {next(iter(failures.values()))}")
-        names = [name for name in new_settings or settings if MODES[name] and new]
-        changed = _runnable(program, names, new, own_failures) if new else {}
-        if new and not changed:
-            raise Error(f"the model fails with it: {next(iter(own_failures.values()))}")
-        errors = [check(program, model, new, tolerance) for model in changed.values()] if new else []
-        versions = without | {f"+{name}": model for name, model in changed.items()}
-        with sharing(program.device).alone():
-            samples = sample(versions, program.calls, program.device)
-        times = ModelTimes(
-            latency_us={name: statistics.median(samples[name]) for name in without},
-            with_kernels_us={name: statistics.median(samples[f"+{name}"]) for name in changed},
-            error=max(errors, default=None),
-            peak_bytes=_peaks(program, without),
-            with_kernels_peak_bytes=_peaks(program, changed),
-            failures=failures,
-        )
-    if not changed:
-        return times
-    return times.model_copy(update={"interval": speedup(samples[times.baseline], samples[f"+{times.setting}"])[1:]})
+        names = [name for name in new_settings or settings if MODES[name]]
+        changed, error = checked(program, names, new, tolerance) if new else ({}, None)
+        return timed(program, without, changed).model_copy(update={"error": error, "failures": failures})
 
 
 def is_gain(times: ModelTimes) -> bool:

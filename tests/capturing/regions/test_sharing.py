@@ -1,5 +1,8 @@
 import fcntl
+import time
+from unittest import mock
 
+import pytest
 import torch
 
 from warpsmith.capturing.regions.sharing import Sharing
@@ -37,3 +40,14 @@ def test_others_time_while_the_model_compiles_and_not_while_it_runs(tmp_path):
         seen.append(others_may(path))
     compiled(torch.ones(5))
     assert seen == ["time", "work", "work", "work", "wait", "wait", "work", "time", "time"]
+
+
+def test_an_interrupt_while_it_waits_to_come_back_arrives_and_leaves_the_compiler_usable():
+    lock = mock.Mock(share=mock.Mock(side_effect=[None, KeyboardInterrupt]))
+    torch.compiler.reset()
+    with pytest.raises(KeyboardInterrupt), Sharing(lock).working():
+        torch.compile(lambda x: x + 1, backend="eager")(torch.ones(2))
+        for _ in range(1000):
+            time.sleep(0.01)
+    torch.compiler.reset()
+    assert torch.compile(lambda x: x + 2, backend="eager")(torch.ones(1)) == 3

@@ -23,8 +23,7 @@ from warpsmith.text import shorten
 
 Rewrite = Callable[[GraphModule], object]
 _PROFILED_RUNS = 3
-# Every version of a model that is compiled here adds to the entries of the same functions.
-_RECOMPILE_LIMIT = 64
+_RECOMPILES_PER_VERSION = 64
 
 
 @dataclass(eq=False)
@@ -67,11 +66,17 @@ def first_line(error: BaseException) -> str:
     return shorten(f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}", 300)
 
 
+def _recompiling(versions: int) -> Any:
+    """Every version of a model adds to the entries of the same functions, and past its limit Dynamo runs eagerly."""
+    limit = versions * _RECOMPILES_PER_VERSION
+    return torch._dynamo.config.patch(recompile_limit=limit, accumulated_recompile_limit=4 * limit)
+
+
 @contextlib.contextmanager
-def compiling(device: torch.device) -> Iterator[None]:
+def compiling(device: torch.device, versions: int = 1) -> Iterator[None]:
     """Start from an empty Dynamo, so that nothing depends on what this process compiled before."""
     torch.compiler.reset()
-    with sharing(device).working(), torch._dynamo.config.patch(recompile_limit=_RECOMPILE_LIMIT):
+    with sharing(device).working(), _recompiling(versions):
         yield
 
 
@@ -142,7 +147,7 @@ class Recording:
             use = traced.uses.get(tuple(traced.symbols(args).values()))
             return Hooked(traced.module, after=partial(after, use)).run(*args) if use else traced.module(*args)
 
-        with torch._dynamo.config.patch(recompile_limit=_RECOMPILE_LIMIT):
+        with _recompiling(1):
             self._pass(run)
 
     def record(self) -> None:

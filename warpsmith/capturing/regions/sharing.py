@@ -1,6 +1,8 @@
 """Running a whole model on a GPU that judges, and other commands like this one, time their own work on."""
 
+import _thread
 import contextlib
+import threading
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -12,6 +14,7 @@ from warpsmith.host.device_lock import DeviceLock
 from warpsmith.host.devices import gpus
 
 _ON_THE_HOST = CallbackTrigger.DYNAMO, CallbackTrigger.LAZY_BACKWARD
+_INTERRUPT_DELAY_SECONDS = 0.05
 
 
 class Sharing:
@@ -25,23 +28,29 @@ class Sharing:
             self._drain()
             self._lock.leave()
 
-    def _come_back(self, compile: CallbackArgs | None = None) -> None:
+    def _come_back(self) -> None:
         if self._lock and not self._must_stay:
             self._lock.share()
+
+    def _after_compiling(self, compile: CallbackArgs) -> None:
+        try:
+            self._come_back()
+        except KeyboardInterrupt:  # raised from here, it would leave Dynamo unable ever to reset
+            threading.Timer(_INTERRUPT_DELAY_SECONDS, _thread.interrupt_main).start()
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         """Nobody times meanwhile, except while the compiler runs: that takes a minute, and hardly uses the GPU."""
         self._come_back()
         callback_handler.register_start_callback(self._leave)
-        callback_handler.register_end_callback(self._come_back)
+        callback_handler.register_end_callback(self._after_compiling)
         try:
             yield
             self._drain()
         finally:
             with contextlib.suppress(ValueError):  # resetting the compiler has removed them
                 callback_handler.remove_start_callback(self._leave)
-                callback_handler.remove_end_callback(self._come_back)
+                callback_handler.remove_end_callback(self._after_compiling)
             if self._lock:
                 self._lock.leave()
 

@@ -4,7 +4,8 @@ Each wave profiles the model with the kernels kept so far, runs the loop on the 
 and tries each winner in the model. All that is known is stored after every step, so resuming is running it again.
 """
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
@@ -28,13 +29,12 @@ from warpsmith.workflows import whole_model
 from warpsmith.workflows.accelerate.order import Order, compiled_settings, free_settings
 from warpsmith.workflows.accelerate.planning import first_record, region_task, with_next_tasks, with_times_after
 from warpsmith.workflows.accelerate.staging import Staging
+from warpsmith.workflows.accelerate.trials import Trials
 from warpsmith.workflows.run import HOW_TO_RESUME, run
 from warpsmith.workflows.settings import Asking
 from warpsmith.workflows.whole_model import tolerance_of
 from warpsmith.workflows.workshop import Workshop, side_by_side
 
-# With fewer kernels to launch, CUDA graphs may stop paying. So they are used for trials only if they are clearly ahead.
-_CLEARLY = 1.03
 _CRASHED = "the process ended while its kernel was being tried in the model"
 
 
@@ -72,10 +72,14 @@ class Accelerator:
         self._plan(first_record(self._order, self._program, profile), profile)
 
     def resume(self, record: Acceleration) -> None:
-        """One that had ended is tried again, since it may have more turns now. So is a region whose package is gone."""
+        """There may be more turns now, so a region with no kernel is opened again, and every one if it had ended.
+
+        So is a region whose package is gone.
+        """
         for region in record.regions:
             is_lost = region.kept and not self._staging.holds(region)
-            if region.task and (is_lost or (record.times and region.reason != _CRASHED)):
+            has_none = self._order.resume and region.attempt_id is None
+            if region.task and (is_lost or has_none or (record.times and region.reason != _CRASHED)):
                 record = record.with_region(region, kept=False, reason=None, speedup=None, after_us=None)
         self.record = record.model_copy(update={"times": None, "path": None, "module": None})
 
@@ -89,33 +93,16 @@ class Accelerator:
         self._save(with_next_tasks(record, profile, self._order.regions))
         self._doing(None)
 
-    @cached_property
-    def _trial_setting(self) -> str:
-        names = compiled_settings(self._program.device)
-        if len(names) == 1 or self.record.inductor_failure:
-            return "compile"
-        self._doing("timing PyTorch's own settings")
-        times = whole_model.compare(self._program, names, only_to_choose=True).latency_us
-        with_graphs, without = (times.get(name, torch.inf) for name in ("compile-graph", "compile"))
-        return "compile-graph" if _CLEARLY * with_graphs < without else "compile"
+    def _settle(self, region: RegionRecord, reason: str | None, **changes: object) -> None:
+        self._save(self.record.with_region(region, reason=reason, **changes))
+        self._shop.progress.notice(region_task(region).task, reason or f"kept: {changes['speedup']:.2f}x")
 
-    def _try(self, region: RegionRecord) -> ModelTimes:
-        """Against the model with the kernels kept so far. Raises Error if it is wrong there, or is not reached."""
-        setting, kept = self._trial_setting, self.record.kept
-        old, new = self._kernels(kept), self._kernels([*kept, region])
-        self._doing(f"checking {region.name} on the real inputs")
-        whole_model.audit(self._program, new.regions[-1], region_task(region), tolerance_of(new.regions[-1:]))
-        self._doing(f"checking and timing the model with {region.name}")
-        return whole_model.compare(
-            self._program, [setting], new.compile, tolerance_of(new.regions), old=old.compile, only_to_choose=True
-        )
-
-    def _settle(self, region: RegionRecord) -> None:
-        self._doing(f"trying {region.name}")  # this loads the model, whose failure to load is not the kernel's
-        # A kernel runs in this process here. If it ends it, resuming must not try it again.
+    @contextlib.contextmanager
+    def _running(self, region: RegionRecord) -> Iterator[None]:
+        """Its kernel runs in this process. An error is held against it, and so is the end of the process."""
         self._save(self.record.with_region(region, reason=_CRASHED))
         try:
-            times = self._try(region)
+            yield
         except KeyboardInterrupt:
             self._save(self.record.with_region(region))
             raise
@@ -123,15 +110,31 @@ class Accelerator:
             message = f"{region.name} broke the GPU's context ({first_line(error)}); --resume goes on without it"
             raise SetupError(message) from None
         except Exception as error:
-            changes: dict[str, object] = {"reason": str(error) if isinstance(error, Error) else first_line(error)}
-        else:
-            kept = whole_model.is_gain(times)
-            reason = None if kept else f"the whole model is no faster with it: {times.speedup:.2f}x"
-            changes = {"kept": kept, "after_us": None, "reason": reason, "speedup": times.speedup}
-        self._save(self.record.with_region(region, **changes))
-        self._shop.progress.notice(
-            region_task(region).task, str(changes["reason"] or f"kept: {changes['speedup']:.2f}x")
-        )
+            self._settle(region, str(error) if isinstance(error, Error) else first_line(error))
+
+    def _passes_audit(self, region: RegionRecord) -> bool:
+        # This loads the model, whose failure to load is not the kernel's.
+        self._doing(f"checking {region.name} on the real inputs")
+        with self._running(region):
+            installed = self._staging.load(region)
+            whole_model.audit(self._program, installed, region_task(region), tolerance_of([installed]))
+            self._save(self.record.with_region(region))
+            return True
+        return False
+
+    def _try(self, regions: Sequence[RegionRecord]) -> None:
+        if not (regions := list(filter(self._passes_audit, regions))):
+            return
+        self._doing("compiling the model to compare with")
+        with whole_model.cleared(self._program.device, 2 + len(regions)):
+            trials = Trials(self._program, self._kernels(self.record.kept))
+            for region in regions:
+                self._doing(f"checking and timing the model with {region.name}")
+                with self._running(region):
+                    times = trials.attempt(self._kernels([*self.record.kept, region]))
+                    kept = whole_model.is_gain(times)
+                    reason = None if kept else f"the whole model is no faster with it: {times.speedup:.2f}x"
+                    self._settle(region, reason, kept=kept, after_us=None, speedup=times.speedup)
 
     def _has_news_of_failure(self, region: RegionRecord, result: RunResult) -> bool:
         """Whether a kernel has failed certification since the region's run was last given the chance to repair one."""
@@ -157,12 +160,10 @@ class Accelerator:
         pairs = list(zip_longest(regions, results))
         staged = list(side_by_side(lambda pair: self._staging.add(*pair), pairs, self._shop.sandbox.width))
         for region, result in zip_longest(staged, results):
-            if not region.reason:
-                self._settle(region)
-            elif result and self._has_news_of_failure(region, result):
-                continue  # the region stays open, so the next wave resumes its run
-            else:
+            # One with a new failure stays open, so the next wave resumes its run.
+            if region.reason and not (result and self._has_news_of_failure(region, result)):
                 self._save(self.record.with_region(region))
+        self._try([region for region in staged if not region.reason])
         return ()
 
     def _package(self, times: ModelTimes) -> None:

@@ -1,0 +1,50 @@
+"""Putting kernels into the model one at a time, each against the model with those that were kept before it."""
+
+import statistics
+from collections.abc import Mapping
+from functools import partial
+
+from warpsmith.capturing.regions.program import Program
+from warpsmith.errors import Error
+from warpsmith.export.model.shipped._backend import Kernels
+from warpsmith.export.model.shipped._running import in_turn, speedup
+from warpsmith.records.accelerations import ModelTimes
+from warpsmith.workflows import whole_model
+from warpsmith.workflows.accelerate.order import compiled_settings
+
+# Two versions are timed until one is this far ahead beyond doubt, or for so many seconds.
+_CLEAR_LEAD, _MOST_SECONDS = 1.01, 10.0
+# With fewer kernels to launch, CUDA graphs may stop paying. So they are used only if they are this far ahead.
+_GRAPHS_LEAD = 1.03
+
+
+def has_clear_leader(samples: Mapping[str, list[float]]) -> bool:
+    first, *others = sorted(samples.values(), key=statistics.median)
+    return all(speedup(other, first)[1] > _CLEAR_LEAD for other in others)
+
+
+class Trials:
+    """Use it under `whole_model.cleared`. Each version is compiled once, and the last that was kept is the rival."""
+
+    def __init__(self, program: Program, kept: Kernels) -> None:
+        self._program, failures = program, dict[str, str]()
+        self._time = partial(
+            whole_model.timed, program, sample=partial(in_turn, seconds=_MOST_SECONDS, is_enough=has_clear_leader)
+        )
+        names = ["compile"] if kept.inductor_may_fail else compiled_settings(program.device)
+        versions = whole_model.runnable(program, names, kept.compile, failures)
+        if not versions:
+            raise Error(f"the model fails: {failures['compile']}")
+        if len(versions) > 1:
+            times = self._time(versions, {}).latency_us
+            del versions["compile" if _GRAPHS_LEAD * times["compile-graph"] < times["compile"] else "compile-graph"]
+        self._rival = versions
+
+    def attempt(self, kernels: Kernels) -> ModelTimes:
+        """Raises Error if the model is wrong with them."""
+        tolerance = whole_model.tolerance_of(kernels.regions)
+        changed, _ = whole_model.checked(self._program, list(self._rival), kernels.compile, tolerance)
+        times = self._time(self._rival, changed)
+        if whole_model.is_gain(times):
+            self._rival = changed
+        return times
