@@ -16,7 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from warpsmith.db.store import Store
 from warpsmith.export.package import single_file
 from warpsmith.export.sources import kernel_files
-from warpsmith.records import Certificate, Check, Inspection, Task
+from warpsmith.records import Certificate, Check, Inspection, Task, VerdictRecord
 from warpsmith.workflows.export import NothingToExport
 
 
@@ -275,17 +275,25 @@ def test_a_task_with_state_is_refused_with_the_reason(sandbox, rules, tmp_path):
         export(sandbox, rules, tmp_path, task, SCALED, "unused")
 
 
-def test_a_sanitizers_finding_is_the_kernels_fault_without_a_second_build(sandbox, rules, tmp_path, monkeypatch):
-    def racy(task, source, rules, *, bundle=None, retime):
+@pytest.mark.parametrize(
+    ("verdict", "checks", "failure"),
+    [
+        (correct(1, 1), [Check(name="racecheck", result="failed", detail="a race")], "racecheck: a race"),
+        (VerdictRecord(status="incorrect", message="one of millions"), [], "incorrect: one of millions"),
+    ],
+)
+def test_a_finding_that_no_package_can_cause_is_the_kernels_fault_without_a_second_try(
+    sandbox, rules, tmp_path, monkeypatch, verdict, checks, failure
+):
+    def failing(task, source, rules, *, bundle=None, retime):
         assert bundle, "the bare kernel was certified as well"
-        found = Check(name="racecheck", result="failed", detail="a race")
-        return Certificate(source=source, verdict=correct(1, 1), checks=(found,))
+        return Certificate(source=source, verdict=verdict, checks=checks)
 
-    monkeypatch.setattr(sandbox, "certify", racy)
+    monkeypatch.setattr(sandbox, "certify", failing)
     monkeypatch.setattr(sandbox, "test_package", lambda *args, **options: Inspection())
     with pytest.raises(NothingToExport, match="both correct and certified"):
         export(sandbox, rules, tmp_path, SQUARE, on_any_device(), "unused")
-    assert Store(str(tmp_path / "attempts.db")).attempt(1).certificate.failure == "racecheck: a race"
+    assert Store(str(tmp_path / "attempts.db")).attempt(1).certificate.failure == failure
 
 
 @pytest.mark.parametrize("opening", ["", '"""A task."""\nfrom __future__ import division\n'])

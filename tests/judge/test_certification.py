@@ -136,3 +136,20 @@ def test_all_of_a_candidate_is_stopped_while_a_baseline_is_timed(sandbox, rules)
     source = ROWS.source.replace("return self.dropout", slow).replace(', "many": {"rows": 200}', "")
     certificate = sandbox.certify(Task(name="slow", source=source), SCALED + WATCHER, rules)
     assert "the watcher was stopped" in certificate.verdict.message
+
+
+def test_a_sanitizer_that_is_cut_short_is_quoted_and_the_stacks_are_not():
+    """The output is model-written, in the form that the tool's manual shows."""
+    output = """========= COMPUTE-SANITIZER
+========= Cluster target block not present
+=========     at product+0x1f0
+=========     Saved host backtrace up to driver entry point at kernel launch time
+=========         Host Frame: cudaLaunchKernel [0x15ad3] in libcudart.so.13
+torch.AcceleratorError: CUDA error: unspecified launch failure
+frame #26: Py_RunMain + 0x281
+========= Target application returned an error
+========= RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)
+"""
+    expected = "Cluster target block not present; at product+0x1f0; CUDA error: unspecified launch failure"
+    assert instruments.why_cut_short(output) == expected
+    assert instruments.why_cut_short("Killed\n") == "Killed"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections import Counter
 from functools import partial
 from types import SimpleNamespace
 
@@ -19,7 +20,7 @@ from warpsmith.export.model.shipped._backend import Kernels
 from warpsmith.export.model.shipped._rewrite import Replacement
 from warpsmith.records.accelerations import Acceleration, ModelTimes, RegionRecord
 from warpsmith.workflows.accelerate.trials import Trials, has_clear_leader
-from warpsmith.workflows.whole_model import audit, check, cleared, compare, is_gain, require_results
+from warpsmith.workflows.whole_model import audit, check, cleared, compare, is_gain, require_results, timed
 
 
 def scaled_by(factor, forward, **options):
@@ -213,9 +214,9 @@ def test_a_trial_is_against_the_last_version_that_was_kept_and_compiles_only_the
     def taking(microseconds):
         def compile(forward, **options):
             compiled.append(microseconds)
-            timed = partial(forward)
-            timed.microseconds = microseconds
-            return timed
+            version = partial(forward)
+            version.microseconds = microseconds
+            return version
 
         return SimpleNamespace(compile=compile, regions=[], inductor_may_fail=False)
 
@@ -224,3 +225,13 @@ def test_a_trial_is_against_the_last_version_that_was_kept_and_compiles_only_the
         trials = Trials(program, taking(100))
         assert [trials.attempt(taking(time)).speedup for time in (50, 200, 40)] == [2, 0.25, 1.25]
     assert compiled == [100, 50, 200, 40]
+
+
+def test_a_setting_that_is_far_behind_its_kind_gets_only_a_glance(monkeypatch):
+    calls = Counter()
+    monkeypatch.setattr(_running, "one_pass", one_pass := lambda time, *rest: calls.update([time]) or time)
+    monkeypatch.setattr("warpsmith.workflows.whole_model.one_pass", one_pass)
+    program = Program(torch.nn.Linear(4, 4), [Example.of(torch.randn(2, 4))])
+    times = timed(program, {"eager": 900, "compile": 110, "compile-graph": 100}, {"compile": 70, "compile-graph": 20})
+    assert (times.latency_us["eager"], times.speedup, times.interval) == (900, 5, (5, 5))
+    assert [time for time, count in calls.items() if count == 3] == [900, 70]

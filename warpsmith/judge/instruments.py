@@ -24,6 +24,7 @@ _FINDING = re.compile(
     r"^=+ +((?:Invalid|Error: Race|Error: Potential|Misaligned|Address|Access|and (?:Read|Write)|at |by ).*)", re.M
 )
 _PARAMETERS = re.compile(r"(?<=[\w>])\([^()]*\)(?=\+0x)")
+_BOILERPLATE = re.compile(r"COMPUTE-SANITIZER|Target application|Error: process|Saved host|Host Frame|\w+ SUMMARY")
 CUT_SHORT = "it did not run to the end"
 _KILLED = (-9, -15, 128 + 9, 128 + 15)
 # Without the caching allocator each tensor is an allocation of its own, whose ends memcheck can see. But then no graph
@@ -78,6 +79,13 @@ def _ending(output: str) -> str:
     return shorten(output.strip()[-600:], 400)
 
 
+def why_cut_short(output: str) -> str:
+    """The tool's first words and the process's first error. The output ends in stacks, which say little."""
+    said = [line for line in re.findall(r"(?m)^=+ +(\S.*)", output) if not _BOILERPLATE.match(line)]
+    errors = re.findall(r"(?m)^(?:[\w.]*Error|  what\(\)): +(.+)", output)
+    return shorten("; ".join([*said[:4], *errors[:1]]), 800) or _ending(output)
+
+
 def _why_unusable(machine: Machine, tool: Sequence[str]) -> str | None:
     """Try the tool on one of torch's own kernels. A GPU that is full or slow just now does not make it unusable."""
     with machine.setup.cache.scratch() as folder:
@@ -124,7 +132,7 @@ def sanitize(machine: Machine, tool: str, jobs: Sequence[ToSanitize]) -> Check:
         return Check(name=tool, result="passed")
     if (reason := _why_unusable(machine, command)) is not None:
         return Check(name=tool, result="not run", detail=f"it does not work on this machine: {reason}")
-    return Check(name=tool, result="failed", detail=f"{CUT_SHORT}: {_ending(output)}")
+    return Check(name=tool, result="failed", detail=f"{CUT_SHORT}: {why_cut_short(_PARAMETERS.sub('', output))}")
 
 
 def read_counters(output: str) -> Inspection:

@@ -16,7 +16,7 @@ from warpsmith.export.forms import CannotPackage
 from warpsmith.export.package import HANDLINGS, Certified, Package, single_file
 from warpsmith.host import cancellation
 from warpsmith.judge.requests import SANITIZERS
-from warpsmith.records import Attempt, Certificate, Inspection, Rules, Status, Task
+from warpsmith.records import Attempt, Certificate, Inspection, Rules, Status, Task, TaskReport
 from warpsmith.records.summary import advice
 from warpsmith.report.observer import Observer
 from warpsmith.sandbox.protocol import Sandbox
@@ -41,6 +41,20 @@ class Export:
     attempt: Attempt
     files: dict[str, bytes]
     frozen: Certificate | None = None
+
+
+def _has_weights(report: TaskReport) -> bool:
+    return any(part.facts and part.facts.call.weights for part in report.parts.values())
+
+
+def _blames_the_kernel(packaged: Certificate, report: TaskReport) -> bool:
+    """The sanitizers watch only its own code, and only a package's handling of weights could change an answer.
+
+    Certifying it again without the package might miss a rare wrong answer.
+    """
+    if packaged.verdict.status is Status.INCORRECT and not _has_weights(report):
+        return True
+    return any(check.name in SANITIZERS and check.result == "failed" for check in packaged.checks)
 
 
 @dataclass(frozen=True)
@@ -134,7 +148,7 @@ class Exporter:
     def _fitted(self, package: Package) -> tuple[Package, Inspection]:
         """The package with the cheapest handling of weights under which its kernel follows their changes."""
         task, number = package.task, package.attempt.id
-        if not any(part.facts and part.facts.call.weights for part in package.report.parts.values()):
+        if not _has_weights(package.report):
             package.code()  # raises CannotPackage
             return package, Inspection()
         self.observer.doing(task, f"building attempt {number}, and finding out what it keeps of its weights")
@@ -186,8 +200,8 @@ class Exporter:
                 files = hub_files(package, module, files)
             return Export(shipped, files, certified.frozen)
         self.observer.notice(task, f"the package of attempt {attempt.id} fails on {certified.failure}")
-        if any(check.name in SANITIZERS and check.result == "failed" for check in certified.certificate.checks):
-            self.store.set_certificate(attempt, certified.certificate)  # they watch only the kernel's own code
+        if _blames_the_kernel(certified.certificate, report):
+            self.store.set_certificate(attempt, certified.certificate)
             return None
         if not self._certified(task, attempt, rules):
             return None

@@ -28,6 +28,7 @@ Compile = Callable[..., Any]
 # A gain must be beyond doubt and worth a package. In training, so much less memory at the same speed is one too.
 _LEAST_GAIN, _SAME_SPEED, _LEAST_SAVING = 1.005, 0.99, 0.9
 _AUDITED_CALLS = 8
+_GLANCES, _FAR_BEHIND = 3, 2.0
 
 
 class _Repeatable(torch.nn.Module):
@@ -156,6 +157,17 @@ def checked(
     return changed, max(check(program, model, new, tolerance) for model in changed.values())
 
 
+def _far_behind(program: Program, versions: Mapping[str, Version]) -> dict[str, float]:
+    """Those that a glance shows to be out of the running, with their best times. They would take most of the timing."""
+    if len(versions) < 2:
+        return {}
+    glances = {
+        name: min(one_pass(model, program.calls, program.device) for _ in range(_GLANCES))
+        for name, model in versions.items()
+    }
+    return {name: time_us for name, time_us in glances.items() if time_us > _FAR_BEHIND * min(glances.values())}
+
+
 def timed(
     program: Program,
     without: Mapping[str, Version],
@@ -163,12 +175,15 @@ def timed(
     sample: Callable[..., dict[str, list[float]]] = in_turn,
 ) -> ModelTimes:
     """Both are by setting."""
-    versions = {**without, **{f"+{name}": model for name, model in changed.items()}}
+    marked = {f"+{name}": model for name, model in changed.items()}
     with sharing(program.device).alone():
-        samples = sample(versions, program.calls, program.device)
+        times_us = _far_behind(program, without) | _far_behind(program, marked)
+        close = {name: model for name, model in {**without, **marked}.items() if name not in times_us}
+        samples = sample(close, program.calls, program.device)
+    times_us |= {name: statistics.median(times) for name, times in samples.items()}
     times = ModelTimes(
-        latency_us={name: statistics.median(samples[name]) for name in without},
-        with_kernels_us={name: statistics.median(samples[f"+{name}"]) for name in changed},
+        latency_us={name: times_us[name] for name in without},
+        with_kernels_us={name: times_us[f"+{name}"] for name in changed},
         peak_bytes=_peaks(program, without),
         with_kernels_peak_bytes=_peaks(program, changed),
     )

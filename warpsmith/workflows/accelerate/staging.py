@@ -32,6 +32,10 @@ class Staging:
     def holds(self, region: RegionRecord) -> bool:
         return (self.folder_of(region) / region.name / "card.json").exists()
 
+    def audit_mark(self, region: RegionRecord) -> Path:
+        """Made once its kernel has been right on the real inputs. Exporting another kernel removes it."""
+        return self.folder_of(region) / "audited"
+
     def load(self, region: RegionRecord) -> Installed:
         patterns = {name: x for name, x in region_task(region).patterns.items() if name in region.workloads}
         return Installed(region.name, import_folder(self.folder_of(region) / region.name), patterns)

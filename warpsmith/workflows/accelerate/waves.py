@@ -113,14 +113,16 @@ class Accelerator:
             self._settle(region, str(error) if isinstance(error, Error) else first_line(error))
 
     def _passes_audit(self, region: RegionRecord) -> bool:
+        if (mark := self._staging.audit_mark(region)).exists():
+            return True
         # This loads the model, whose failure to load is not the kernel's.
         self._doing(f"checking {region.name} on the real inputs")
         with self._running(region):
             installed = self._staging.load(region)
             whole_model.audit(self._program, installed, region_task(region), tolerance_of([installed]))
             self._save(self.record.with_region(region))
-            return True
-        return False
+            mark.touch()
+        return mark.exists()
 
     def _try(self, regions: Sequence[RegionRecord]) -> None:
         if not (regions := list(filter(self._passes_audit, regions))):
