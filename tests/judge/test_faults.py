@@ -1,8 +1,10 @@
 """What a candidate is told of its own crash and its own output."""
 
 import contextlib
+from unittest import mock
 
 import pytest
+import torch
 from samples import ROWS, SQUARE, candidate, on_cpu
 
 from warpsmith.compiler.discover import discover
@@ -10,9 +12,12 @@ from warpsmith.compiler.places import source_places
 from warpsmith.compiler.spec import Spec
 from warpsmith.host.devices import choose_devices
 from warpsmith.host.options import Options
+from warpsmith.judge.checks import check
+from warpsmith.judge.failures import Failed
 from warpsmith.judge.faults import kernel_place
 from warpsmith.records import Rules, Status
 from warpsmith.sandbox.compiling import machine_code
+from warpsmith.sandbox.hints import with_hint
 from warpsmith.sandbox.local import LocalBackend
 from warpsmith.sandbox.pipeline import Pipeline
 from warpsmith.sandbox.source import parse_source
@@ -141,3 +146,40 @@ def test_a_races_offsets_become_the_candidates_lines(compiler):
         f"line {line_of(source, '// read')}: this is swap_halves+{read:#x}",
         f"line {line_of(source, '// from here')}: called from here",
     ]
+
+
+@pytest.mark.parametrize(
+    ("is_right", "opening"),
+    [
+        (lambda free, shared, calls: free == 0xFF, "It reads memory from torch.empty before"),
+        (lambda free, shared, calls: shared == 0, "A kernel reads shared memory"),
+        (lambda free, shared, calls: calls < 3, "On call 3"),
+    ],
+)
+def test_a_wrong_answer_is_put_down_to_unset_memory_only_if_it_follows_the_poison(is_right, opening):
+    def call(trial, scrub, shared_fill, hold=False):
+        exam.calls += 1
+        if not is_right(scrub, shared_fill, exam.calls):
+            raise Failed(Status.INCORRECT, f"On call {exam.calls}, with inputs from get_inputs()")
+
+    problem = mock.Mock(device=torch.device("cuda"), trials=[mock.Mock(repeats=1)])
+    exam = mock.Mock(problem=problem, trusted=False, calls=0, call=call)
+    with pytest.raises(Failed) as raised:
+        check(exam, 1)
+    assert raised.value.message.startswith(opening)
+    assert ("from call to call" in with_hint(raised.value.message, "")) is (opening == "On call 3")
+
+
+@pytest.mark.parametrize(
+    ("count", "source", "is_hinted"),
+    [
+        ("1 of 16,777,216 elements are wrong.", "__nv_bfloat16", True),
+        ("10 of 4,194,304 elements are wrong, all within [0:2].", "tl.float16", True),
+        ("1,010 of 4,194,304 elements are wrong.", "__nv_bfloat16", False),
+        ("1 of 4,096 elements are wrong.", "__nv_bfloat16", False),
+        ("1 of 16,777,216 elements are wrong (1 were never written).", "__nv_bfloat16", False),
+        ("1 of 16,777,216 elements are wrong.", "float", False),
+    ],
+)
+def test_rounding_is_suggested_for_a_few_elements_among_millions_in_half_precision(count, source, is_hinted):
+    assert ("may be rounding" in with_hint(f"On call 9, with new inputs, output: {count}", source)) is is_hinted

@@ -1,7 +1,7 @@
 """The calls that check a worker's model before it is timed."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from warpsmith.judge.exam import Exam
 from warpsmith.judge.failures import Failed
@@ -12,33 +12,44 @@ from warpsmith.worker.commands import POISONS
 
 _LEAST_CALLS = 3
 _UNSET_SHARED_MEMORY = "A kernel reads shared memory that it never wrote: it is right only if that starts as zeros."
+_UNSET_MEMORY = "It reads memory from torch.empty before writing it: it is right only if that starts as bytes of 0xFF."
 
 
-def _depends_on_shared_memory(exam: Exam, trial: Trial, poison: int) -> bool:
-    """Whether it is right whenever shared memory holds zeros, and wrong whenever it holds the poison."""
+class _Fills(NamedTuple):
+    """The bytes that free memory and shared memory hold before a call."""
 
-    def is_right(shared_fill: int) -> bool:
+    free: int
+    shared: int | None
+
+
+def _is_why(exam: Exam, trial: Trial, harmless: _Fills, harmful: _Fills) -> bool:
+    """Whether it is right whenever memory has the one filling, and wrong whenever it has the other."""
+
+    def is_right(fills: _Fills) -> bool:
         try:
-            exam.call(trial, scrub=poison, shared_fill=shared_fill)
+            exam.call(trial, scrub=fills.free, shared_fill=fills.shared)
         except Failed:
             return False
         return True
 
     calls = exam.calls
-    depends = all(is_right(0) and not is_right(poison) for _ in range(3))  # once could be a race
+    depends = all(is_right(harmless) and not is_right(harmful) for _ in range(3))  # once could be a race
     exam.calls = calls
     return depends
 
 
 def _poisoned_call(exam: Exam, trial: Trial, poison: int, *, hold: bool = False) -> None:
-    """If it is wrong, find out whether the poison in shared memory is why."""
-    fills_shared = exam.problem.device.type == "cuda" and not exam.trusted
+    """If it is wrong, find out whether the poison is why. On the CPU, free memory has one filling throughout."""
+    fills = _Fills(poison, poison if exam.problem.device.type == "cuda" and not exam.trusted else None)
     try:
-        exam.call(trial, hold=hold, scrub=poison, shared_fill=poison if fills_shared else None)
+        exam.call(trial, hold=hold, scrub=fills.free, shared_fill=fills.shared)
     except Failed as failure:
-        may_be_why = fills_shared and failure.status is Status.INCORRECT
-        if may_be_why and _depends_on_shared_memory(exam, trial, poison):
+        if failure.status is not Status.INCORRECT or fills.shared is None:
+            raise
+        if _is_why(exam, trial, fills._replace(shared=0), fills):
             raise Failed(Status.INCORRECT, f"{_UNSET_SHARED_MEMORY}\n{failure.message}") from None
+        if poison != POISONS[0] and _is_why(exam, trial, fills._replace(free=POISONS[0]), fills):
+            raise Failed(Status.INCORRECT, f"{_UNSET_MEMORY}\n{failure.message}") from None
         raise
 
 

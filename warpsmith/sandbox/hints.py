@@ -67,7 +67,7 @@ _HINTS = (
     ),
     (r"NameError: name '\w+' is not defined", "", "the file must import or define every name that it uses."),
     (
-        r"On call [2-4], with inputs from get_inputs",
+        r"^On call [2-4], with inputs from get_inputs",
         "",
         "it was right on the first call; look for a pointer, a result or a sum that is kept from call to call.",
     ),
@@ -76,6 +76,12 @@ _HINTS = (
         r"with inputs (scaled|with a few large).* NaN or infinite",
         r"exp(2|10|m1)?f?\s*\(",
         "it is right on ordinary inputs; an exponential overflows. Subtract the maximum, or branch on the sign.",
+    ),
+    (
+        r": \d\d? of \d+(,\d{3}){2,} elements are wrong[.,]",
+        r"bf16|half|float16",
+        "so few may be rounding, where large terms cancel. An element also passes if it is close to PyTorch's own "
+        "value. So either round just where the reference does, as calling its operator would, or keep more bits there.",
     ),
     (
         r"On call 1, .*: ([\d,]+) of \1 elements are wrong(?! \()",
