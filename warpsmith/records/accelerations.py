@@ -20,7 +20,7 @@ class RegionRecord(Record):
     """Times are the profiler's, for one pass over the examples. `task` is its source, if it was given to the loop.
 
     `reason` says why it was not kept. With a task and neither `kept` nor a reason, its loop has not ended.
-    `speedup` is the whole model's, from adding its kernel to those kept before.
+    `speedup` is the whole model's, from adding its kernel to those kept before, as one of `together` kernels.
     """
 
     name: str
@@ -40,6 +40,7 @@ class RegionRecord(Record):
     kept: bool = False
     reason: Text | None = None
     speedup: float | None = None
+    together: int = 1
 
     @property
     def is_open(self) -> bool:

@@ -12,9 +12,9 @@ _BAR_SEGMENTS = 8
 
 def outcome(region: RegionRecord) -> str:
     if region.kept:
-        return f"kept: {region.speedup:.2f}x of the whole" + (
-            "" if region.has_kernel else ", with no kernel of its own"
-        )
+        group = f" as one of {region.together}" if region.together > 1 else ""
+        kernel = "" if region.has_kernel else ", with no kernel of its own"
+        return f"kept{group}: {region.speedup:.2f}x of the whole{kernel}"
     return region.reason or ("waiting for replies" if region.is_open else "not tried")
 
 

@@ -14,13 +14,19 @@ from warpsmith.workflows.accelerate.order import compiled_settings
 
 # Two versions are timed until one is this far ahead beyond doubt, or for so many seconds.
 _CLEAR_LEAD, _MOST_SECONDS = 1.01, 10.0
-# With fewer kernels to launch, CUDA graphs may stop paying. So they are used only if they are this far ahead.
-_GRAPHS_LEAD = 1.03
+# Trials use CUDA graphs, since a model whose kernels get faster may come to wait for the host. In training they do not,
+# since a graph hides its memory. The other setting is used only if it is this far ahead.
+_SETTING_LEAD = 1.03
 
 
 def has_clear_leader(samples: Mapping[str, list[float]]) -> bool:
     first, *others = sorted(samples.values(), key=statistics.median)
     return all(speedup(other, first)[1] > _CLEAR_LEAD for other in others)
+
+
+def is_lost_in_noise(times: ModelTimes) -> bool:
+    """It was no gain, but it may have hidden one."""
+    return times.interval is not None and times.interval[1] > _CLEAR_LEAD
 
 
 class Trials:
@@ -37,7 +43,8 @@ class Trials:
             raise Error(f"the model fails: {failures['compile']}")
         if len(versions) > 1:
             times = self._time(versions, {}).latency_us
-            del versions["compile" if _GRAPHS_LEAD * times["compile-graph"] < times["compile"] else "compile-graph"]
+            usual, other = names if program.train else reversed(names)
+            del versions[usual if _SETTING_LEAD * times[other] < times[usual] else other]
         self._rival = versions
 
     def attempt(self, kernels: Kernels) -> ModelTimes:

@@ -24,12 +24,12 @@ from warpsmith.llm.model import Model
 from warpsmith.records import Task
 from warpsmith.records.accelerations import Acceleration, ModelTimes, RegionRecord
 from warpsmith.records.summary import RunResult
-from warpsmith.report.accelerations import as_json
+from warpsmith.report.accelerations import as_json, outcome
 from warpsmith.workflows import whole_model
 from warpsmith.workflows.accelerate.order import Order, compiled_settings, free_settings
 from warpsmith.workflows.accelerate.planning import first_record, region_task, with_next_tasks, with_times_after
 from warpsmith.workflows.accelerate.staging import Staging
-from warpsmith.workflows.accelerate.trials import Trials
+from warpsmith.workflows.accelerate.trials import Trials, is_lost_in_noise
 from warpsmith.workflows.run import HOW_TO_RESUME, run
 from warpsmith.workflows.settings import Asking
 from warpsmith.workflows.whole_model import tolerance_of
@@ -93,9 +93,10 @@ class Accelerator:
         self._save(with_next_tasks(record, profile, self._order.regions))
         self._doing(None)
 
-    def _settle(self, region: RegionRecord, reason: str | None, **changes: object) -> None:
-        self._save(self.record.with_region(region, reason=reason, **changes))
-        self._shop.progress.notice(region_task(region).task, reason or f"kept: {changes['speedup']:.2f}x")
+    def _settle(self, region: RegionRecord, **changes: object) -> None:
+        settled = region.model_copy(update=changes)
+        self._save(self.record.with_region(settled))
+        self._shop.progress.notice(region_task(region).task, outcome(settled))
 
     @contextlib.contextmanager
     def _running(self, region: RegionRecord) -> Iterator[None]:
@@ -110,7 +111,7 @@ class Accelerator:
             message = f"{region.name} broke the GPU's context ({first_line(error)}); --resume goes on without it"
             raise SetupError(message) from None
         except Exception as error:
-            self._settle(region, str(error) if isinstance(error, Error) else first_line(error))
+            self._settle(region, reason=str(error) if isinstance(error, Error) else first_line(error))
 
     def _passes_audit(self, region: RegionRecord) -> bool:
         if (mark := self._staging.audit_mark(region)).exists():
@@ -124,19 +125,36 @@ class Accelerator:
             mark.touch()
         return mark.exists()
 
+    def _attempt(self, trials: Trials, regions: Sequence[RegionRecord]) -> ModelTimes:
+        """They are kept if the model gains."""
+        self._doing(f"checking and timing the model with {', '.join(region.name for region in regions)}")
+        times = trials.attempt(self._kernels([*self.record.kept, *regions]))
+        for region in regions if whole_model.is_gain(times) else ():
+            self._settle(region, kept=True, reason=None, after_us=None, speedup=times.speedup, together=len(regions))
+        return times
+
+    def _gain_together(self, trials: Trials, regions: Sequence[RegionRecord]) -> bool:
+        try:
+            return whole_model.is_gain(self._attempt(trials, regions))
+        except Error:  # their own trials will show whose it is
+            return False
+
     def _try(self, regions: Sequence[RegionRecord]) -> None:
-        if not (regions := list(filter(self._passes_audit, regions))):
+        """The most room comes first. If one's gain is lost in the noise, so will the rest's be, but not their sum."""
+        if not (left := list(filter(self._passes_audit, regions))):
             return
         self._doing("compiling the model to compare with")
-        with whole_model.cleared(self._program.device, 2 + len(regions)):
+        with whole_model.cleared(self._program.device, 2 + 2 * len(left)):
             trials = Trials(self._program, self._kernels(self.record.kept))
-            for region in regions:
-                self._doing(f"checking and timing the model with {region.name}")
+            while left:
+                region, *left = left
                 with self._running(region):
-                    times = trials.attempt(self._kernels([*self.record.kept, region]))
-                    kept = whole_model.is_gain(times)
-                    reason = None if kept else f"the whole model is no faster with it: {times.speedup:.2f}x"
-                    self._settle(region, reason, kept=kept, after_us=None, speedup=times.speedup)
+                    if whole_model.is_gain(times := self._attempt(trials, [region])):
+                        continue
+                    if left and is_lost_in_noise(times) and self._gain_together(trials, [region, *left]):
+                        return
+                    reason = f"the whole model is no faster with it: {times.speedup:.2f}x"
+                    self._settle(region, reason=reason, speedup=times.speedup)
 
     def _has_news_of_failure(self, region: RegionRecord, result: RunResult) -> bool:
         """Whether a kernel has failed certification since the region's run was last given the chance to repair one."""

@@ -1,0 +1,72 @@
+"""Which kernels stay in a model, given what their trials show."""
+
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+
+from warpsmith.errors import Error
+from warpsmith.records.accelerations import Acceleration, ModelTimes, RegionRecord
+from warpsmith.report.accelerations import outcome
+from warpsmith.workflows.accelerate import waves
+from warpsmith.workflows.accelerate.order import Order
+from warpsmith.workflows.settings import Asking
+
+WRONG = None
+
+
+def region(name, **fields):
+    common = {"kind": "", "modules": (), "source": (), "why": "", "calls": 1, "time_us": 9, "room_us": 5}
+    return RegionRecord(name=name, task="pass", has_kernel=True, **common | fields)
+
+
+def accelerator_of(regions, resume=False):
+    program, order = mock.Mock(device=torch.device("cpu")), Order(mock.Mock(), "net", Path("out"), resume=resume)
+    program.name = "Net"
+    accelerator = waves.Accelerator(order, mock.Mock(), None, Asking(), program)
+    fields = {"key": "", "name": "Net", "source": None, "train": False, "placement": "cpu", "device": "", "torch": ""}
+    accelerator.record = Acceleration(**fields, before_us=100, inductor_failure=None, regions=regions)
+    return accelerator
+
+
+def outcomes(monkeypatch, savings, noise):
+    """The model takes 100 us, less the saving of each kernel in it. Every ratio is uncertain by `noise`."""
+    accelerator = accelerator_of([region(name) for name in savings])
+
+    def attempt(regions):
+        if any(savings[x.name] is WRONG for x in regions):
+            raise Error("wrong")
+        before, after = (100 - sum(savings[x.name] for x in each) for each in (accelerator.record.kept, regions))
+        interval = before / after - noise, before / after + noise
+        return ModelTimes(latency_us={"compile": before}, with_kernels_us={"compile": after}, interval=interval)
+
+    monkeypatch.setattr(waves, "Trials", lambda program, kept: mock.Mock(attempt=attempt))
+    monkeypatch.setattr(accelerator, "_kernels", list)
+    monkeypatch.setattr(accelerator, "_passes_audit", lambda region: True)
+    accelerator._try(accelerator.record.regions)
+    return [
+        outcome(x).replace("the whole model is ", "").removesuffix(" of the whole") for x in accelerator.record.regions
+    ]
+
+
+@pytest.mark.parametrize(
+    ("savings", "noise", "expected"),
+    [
+        ({"a": 20, "b": 0, "c": 5}, 0.002, ["kept: 1.25x", "no faster with it: 1.00x", "kept: 1.07x"]),
+        ({"a": 20, "b": 3, "c": 3}, 0.05, ["kept: 1.25x", "kept as one of 2: 1.08x", "kept as one of 2: 1.08x"]),
+        ({"a": -20, "b": 9, "c": 1}, 0.05, ["no faster with it: 0.83x", "kept: 1.10x", "no faster with it: 1.01x"]),
+        ({"a": 3, "b": WRONG, "c": 9}, 0.05, ["no faster with it: 1.03x", "wrong", "kept: 1.10x"]),
+    ],
+    ids=["each is plain", "two are lost in the noise", "one is plainly slower", "one spoils the group"],
+)
+def test_kernels_are_tried_together_only_where_the_noise_hides_each(monkeypatch, savings, noise, expected):
+    assert outcomes(monkeypatch, savings, noise) == expected
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_resuming_gives_a_region_with_no_kernel_another_chance(resume):
+    regions = [region("a", reason="no kernel"), region("b", reason="no faster", attempt_id=1)]
+    accelerator = accelerator_of(regions, resume)
+    accelerator.resume(accelerator.record)
+    assert [x.is_open for x in accelerator.record.regions] == [resume, False]
