@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from oracles import probe, wrong_elements
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from warpsmith.oracle import stand_ins
 from warpsmith.oracle.operations import Operations
@@ -33,6 +34,14 @@ def test_a_causal_attention_counts_the_scores_that_it_sees_in_both_passes(querie
     with Operations() as operations:
         F.scaled_dot_product_attention(q, k, k, is_causal=True).sum().backward()
     assert operations.counts == {"float32": (2 + 5) * 2 * 2 * 16 * torch.ones(queries, keys).tril().sum()}
+
+
+def test_an_attention_that_torch_does_unfused_in_float32_is_counted_in_its_own_type():
+    q = torch.randn(1, 2, 8, 16).bfloat16()
+    with sdpa_kernel(SDPBackend.MATH), Operations() as operations:
+        F.scaled_dot_product_attention(q, q, q)
+    assert operations.counts == {"half": 2 * 2 * 2 * 8 * 8 * 16}
+    assert not torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
 
 
 def test_a_grouped_product_counts_each_row_once():
