@@ -1,11 +1,12 @@
 """Whole models with their packages installed, against the best of eager, torch.compile and CUDA graphs. Needs a GPU.
 
-python benchmarks/whole_models.py accelerate WORK [NAME...] [--jobs N] -- --model M [options of `warpsmith accelerate`]
+python benchmarks/whole_models.py accelerate WORK [NAME...] [--jobs N] [-- options of `warpsmith accelerate`]
 python benchmarks/whole_models.py measure WORK [NAME...] [--jobs N] [--max-autotune]
 
-`accelerate` asks through WORK/NAME/batch: answer the requests there and run it again, until no model is waiting.
-WORK holds all its state, and the time that each model has taken apart from waiting. `measure` installs each package
-with pip, and checks and times it in a new process. It needs timm, transformers and torch_geometric.
+`accelerate` plays the replies in benchmarks/replies. With `--model`, it asks through WORK/NAME/batch: answer the
+requests there and run it again, until no model is waiting. WORK holds all its state, and the time that each model has
+taken apart from waiting. `measure` installs each package with pip, and checks and times it in a new process. It needs
+timm, transformers and torch_geometric; the replies are for the regions of transformers 5.17 and timm 1.0.29.
 
 With --jobs, models compile side by side and take turns at timing. The time that each has taken then includes its waits.
 """
@@ -13,6 +14,7 @@ With --jobs, models compile side by side and take turns at timing. The time that
 import argparse
 import importlib
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -28,7 +30,10 @@ AVERAGED = ["llama", "deberta", "t5", "swin", "convnext", "efficientnet", "gat"]
 SETTINGS = ["eager", "compile", "compile-graph", "max-autotune"]
 NAMES = [*AVERAGED, "mamba2", "llama_generate", "llama_train"]
 # These need much of the GPU's memory, and a process keeps its own while it waits for its turn.
-ALONE = ["llama_train"]
+ALONE = ["mamba2", "llama_train"]
+REPLIES = Path(__file__).with_name("replies")
+# How many of each model's regions have replies there.
+REGIONS = dict.fromkeys(NAMES, 2) | {"t5": 3, "swin": 3, "mamba2": 1, "llama_generate": 6}
 
 
 def in_jobs(work: Callable[[str], Any], names: list[str], jobs: int) -> dict[str, Any]:
@@ -50,8 +55,10 @@ def accelerate(name: str, folder: Path, options: list[str]) -> None:
         return
     folder.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-m", "warpsmith", "accelerate", f"{ZOO.resolve()}:{name}", "-o", "package", "--json"]
-    command += ["--db", "warpsmith.db", *(["--train"] if name.endswith("_train") else []), *options]
-    if not any(option.startswith("recorded") for option in options):
+    command += ["--db", "warpsmith.db", *(["--train"] if name.endswith("_train") else [])]
+    command += ["--model", f"recorded:{REPLIES.resolve()}", "--regions", str(REGIONS[name]), "--variants", "0"]
+    command += options  # the last of each wins
+    if re.search(r"--model[ =](?!recorded)", " ".join(options)):
         command += ["--batch", "batch"]
     began = time.monotonic()
     with (folder / "log.txt").open("a") as log:
