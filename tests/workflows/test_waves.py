@@ -9,8 +9,9 @@ import torch
 from warpsmith.errors import Error
 from warpsmith.records.accelerations import Acceleration, ModelTimes, RegionRecord
 from warpsmith.report.accelerations import outcome
-from warpsmith.workflows.accelerate import waves
+from warpsmith.workflows.accelerate import keeping, waves
 from warpsmith.workflows.accelerate.order import Order
+from warpsmith.workflows.accelerate.state import State
 from warpsmith.workflows.settings import Asking
 
 WRONG = None
@@ -21,33 +22,31 @@ def region(name, **fields):
     return RegionRecord(name=name, task="pass", has_kernel=True, **common | fields)
 
 
-def accelerator_of(regions, resume=False):
+def state_of(regions, resume=False):
     program, order = mock.Mock(device=torch.device("cpu")), Order(mock.Mock(), "net", Path("out"), resume=resume)
     program.name = "Net"
-    accelerator = waves.Accelerator(order, mock.Mock(), None, Asking(), program)
+    state = State(order, mock.Mock(), program)
     fields = {"key": "", "name": "Net", "source": None, "train": False, "placement": "cpu", "device": "", "torch": ""}
-    accelerator.record = Acceleration(**fields, before_us=100, inductor_failure=None, regions=regions)
-    return accelerator
+    state.record = Acceleration(**fields, before_us=100, inductor_failure=None, regions=regions)
+    return state
 
 
 def outcomes(monkeypatch, savings, noise):
     """The model takes 100 us, less the saving of each kernel in it. Every ratio is uncertain by `noise`."""
-    accelerator = accelerator_of([region(name) for name in savings])
+    state = state_of([region(name) for name in savings])
 
     def attempt(regions):
         if any(savings[x.name] is WRONG for x in regions):
             raise Error("wrong")
-        before, after = (100 - sum(savings[x.name] for x in each) for each in (accelerator.record.kept, regions))
+        before, after = (100 - sum(savings[x.name] for x in each) for each in (state.record.kept, regions))
         interval = before / after - noise, before / after + noise
         return ModelTimes(latency_us={"compile": before}, with_kernels_us={"compile": after}, interval=interval)
 
-    monkeypatch.setattr(waves, "Trials", lambda program, kept: mock.Mock(attempt=attempt))
-    monkeypatch.setattr(accelerator, "_kernels", list)
-    monkeypatch.setattr(accelerator, "_passes_audit", lambda region: True)
-    accelerator._try(accelerator.record.regions)
-    return [
-        outcome(x).replace("the whole model is ", "").removesuffix(" of the whole") for x in accelerator.record.regions
-    ]
+    monkeypatch.setattr(keeping, "ModelTrials", lambda program, kept: mock.Mock(attempt=attempt))
+    monkeypatch.setattr(state, "kernels", list)
+    monkeypatch.setattr(keeping, "_passes_audit", lambda state, region: True)
+    keeping.keep_gains(state, state.record.regions)
+    return [outcome(x).replace("the whole model is ", "").removesuffix(" of the whole") for x in state.record.regions]
 
 
 @pytest.mark.parametrize(
@@ -67,6 +66,26 @@ def test_kernels_are_tried_together_only_where_the_noise_hides_each(monkeypatch,
 @pytest.mark.parametrize("resume", [False, True])
 def test_resuming_gives_a_region_with_no_kernel_another_chance(resume):
     regions = [region("a", reason="no kernel"), region("b", reason="no faster", attempt_id=1)]
-    accelerator = accelerator_of(regions, resume)
-    accelerator.resume(accelerator.record)
-    assert [x.is_open for x in accelerator.record.regions] == [resume, False]
+    state = state_of(regions, resume)
+    waves.resume(state, state.record)
+    assert [x.is_open for x in state.record.regions] == [resume, False]
+
+
+def test_a_kernel_that_failed_certification_is_sent_back_before_any_trial_though_a_slower_one_passed(monkeypatch):
+    state, events = state_of([region("a")]), []
+    state.shop.sandbox.width, state.staging.add = 1, lambda region, result: region
+    state.shop.store.summaries.return_value = [{"certified": False}, {"certified": True}]
+
+    def run(*args, resume, turns):
+        events.append("repair" if resume else "search")
+        return [mock.Mock(waiting=False, error=False)]
+
+    def keep_gains(state, regions):
+        events.append("trial")
+        state.save_region(regions[0], reason="no faster")
+
+    monkeypatch.setattr(waves, "run", run)
+    monkeypatch.setattr(waves, "keep_gains", keep_gains)
+    monkeypatch.setattr(waves, "_finish", lambda state: None)
+    waves.Waves(state, mock.Mock(), Asking()).go_on()
+    assert events == ["search", "repair", "trial"]

@@ -19,7 +19,7 @@ from warpsmith.export.model.shipped import _running
 from warpsmith.export.model.shipped._backend import Kernels
 from warpsmith.export.model.shipped._rewrite import Replacement
 from warpsmith.records.accelerations import Acceleration, ModelTimes, RegionRecord
-from warpsmith.workflows.accelerate.trials import Trials, has_clear_leader
+from warpsmith.workflows.accelerate.trials import ModelTrials, has_clear_leader
 from warpsmith.workflows.whole_model import audit, check, cleared, compare, is_gain, require_results, timed
 
 
@@ -222,7 +222,7 @@ def test_a_trial_is_against_the_last_version_that_was_kept_and_compiles_only_the
 
     monkeypatch.setattr(_running, "one_pass", lambda version, *rest: version.model.forward.microseconds)
     with cleared(program.device, 4):
-        trials = Trials(program, taking(100))
+        trials = ModelTrials(program, taking(100))
         assert [trials.attempt(taking(time)).speedup for time in (50, 200, 40)] == [2, 0.25, 1.25]
     assert compiled == [100, 50, 200, 40]
 

@@ -17,9 +17,10 @@ from warpsmith.records import Task
 from warpsmith.records.accelerations import MODES, Acceleration, ModelTimes
 from warpsmith.report.progress import Progress
 from warpsmith.workflows import whole_model
+from warpsmith.workflows.accelerate import waves
 from warpsmith.workflows.accelerate.order import Order, free_settings
 from warpsmith.workflows.accelerate.planning import first_record
-from warpsmith.workflows.accelerate.waves import Accelerator
+from warpsmith.workflows.accelerate.state import State
 from warpsmith.workflows.settings import Asking, Judging
 from warpsmith.workflows.workshop import workshop
 
@@ -70,13 +71,13 @@ def accelerate(
     if program and settings.device and torch.device(settings.device).type != program.device.type:
         raise SetupError(f"the model is on {program.device}, and --device is {settings.device}")
     with workshop(settings, store, device) as shop, _with_precision(settings):
-        accelerator = Accelerator(order, shop, model, asking, program)
+        state = State(order, shop, program)
         if stored:
-            accelerator.resume(stored)
+            waves.resume(state, stored)
         else:
-            accelerator.start()
-        awaited = () if order.tasks_only else accelerator.go_on()
-        return accelerator.record, awaited
+            waves.start(state)
+        awaited = () if order.tasks_only else waves.Waves(state, model, asking).go_on()
+        return state.record, awaited
 
 
 def recheck(record: Acceleration, program: Program, settings: Judging) -> ModelTimes:

@@ -29,7 +29,7 @@ def is_lost_in_noise(times: ModelTimes) -> bool:
     return times.interval is not None and times.interval[1] > _CLEAR_LEAD
 
 
-class Trials:
+class ModelTrials:
     """Use it under `whole_model.cleared`. Each version is compiled once, and the last that was kept is the rival."""
 
     def __init__(self, program: Program, kept: Kernels) -> None:
