@@ -36,12 +36,19 @@ def test_a_causal_attention_counts_the_scores_that_it_sees_in_both_passes(querie
     assert operations.counts == {"float32": (2 + 5) * 2 * 2 * 16 * torch.ones(queries, keys).tril().sum()}
 
 
-def test_an_attention_that_torch_does_unfused_in_float32_is_counted_in_its_own_type():
-    q = torch.randn(1, 2, 8, 16).bfloat16()
+@pytest.mark.parametrize(("dtype", "unit"), [(torch.bfloat16, "half"), (torch.float32, "float32")])
+def test_an_attention_that_torch_does_unfused_in_float32_is_counted_in_its_own_type(dtype, unit):
+    q = torch.randn(1, 2, 8, 16, dtype=dtype)
     with sdpa_kernel(SDPBackend.MATH), Operations() as operations:
-        F.scaled_dot_product_attention(q, q, q)
-    assert operations.counts == {"half": 2 * 2 * 2 * 8 * 8 * 16}
-    assert not torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
+        F.scaled_dot_product_attention(q, q, q, attn_mask=torch.randn(8, 8))
+    assert operations.counts == {unit: 2 * 2 * 2 * 8 * 8 * 16}
+
+
+def test_a_product_of_values_that_were_computed_in_float32_is_counted_so():
+    x, weight = torch.randn(8, 16).bfloat16(), torch.randn(4, 16)
+    with Operations() as operations:
+        F.linear(x.float().exp(), weight)
+    assert operations.counts == {"float32": 2 * 8 * 16 * 4}
 
 
 def test_a_grouped_product_counts_each_row_once():

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from warpsmith.oracle.reference import InvalidTask
 from warpsmith.tasks.eager_mode import EagerMode, by_name
 
 # The kinds of arithmetic that a device has a rate for.
 UNITS = ("float32", "tf32", "half", "float8")
+_COPIES_OR_SCALES = {"_to_copy", "clone", "_unsafe_view", "mul"}
 
 
 @dataclass(frozen=True)
@@ -57,17 +59,16 @@ class Operations(EagerMode):
 
         self._formulas = flop_registry
         self.counts: dict[str, int] = {}
+        self._widened: Any = WeakTensorKeyDictionary()
 
-    def __enter__(self) -> Self:
+    def _note_widening(self, func: Any, args: Sequence[Any], result: Any) -> None:
         """Where no fused attention fits, torch widens half types to float32. A kernel need not."""
-        self._kept_half = torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
-        torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
-        super().__enter__()  # type: ignore[no-untyped-call]
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        super().__exit__(*error)  # type: ignore[no-untyped-call]
-        torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(self._kept_half)
+        tensors = [x for x in args if isinstance(x, torch.Tensor)]
+        if len(tensors) != 1 or not (func.is_view or func._overloadpacket.__name__ in _COPIES_OR_SCALES):
+            return
+        is_half = tensors[0].dtype in (torch.float16, torch.bfloat16) or tensors[0] in self._widened
+        if is_half and isinstance(result, torch.Tensor) and result.dtype == torch.float32:
+            self._widened[result] = True
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -84,8 +85,12 @@ class Operations(EagerMode):
         elif formula := self._formulas.get(func._overloadpacket):
             count = formula(*args, **kwargs, out_val=result)
         else:
+            self._note_widening(func, args, result)
             return result
-        size = next(leaf.itemsize for leaf in pytree.tree_leaves(args) if isinstance(leaf, torch.Tensor))
+        operands = [leaf for leaf in pytree.tree_leaves(args) if isinstance(leaf, torch.Tensor)]
+        size = operands[0].itemsize
+        if size == 4 and any(x in self._widened for x in operands[-2:]):
+            size = 2
         unit = {1: "float8", 2: "half"}.get(size, "tf32" if "conv" in func.__name__ else "float32")
         self.counts[unit] = self.counts.get(unit, 0) + count
         return result
