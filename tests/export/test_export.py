@@ -296,6 +296,19 @@ def test_a_finding_that_no_package_can_cause_is_the_kernels_fault_without_a_seco
     assert Store(str(tmp_path / "attempts.db")).attempt(1).certificate.failure == failure
 
 
+def test_a_kernel_whose_source_the_package_changes_is_certified_alone_before_it_is_blamed(
+    sandbox, rules, tmp_path, monkeypatch
+):
+    def wrong_if_packaged(task, source, rules, *, bundle=None, retime):
+        return Certificate(source=source, verdict=VerdictRecord(status="incorrect") if bundle else correct(1, 1))
+
+    monkeypatch.setattr(sandbox, "certify", wrong_if_packaged)
+    monkeypatch.setattr(sandbox, "test_package", lambda *args, **options: Inspection())
+    monkeypatch.setattr("warpsmith.export.package.with_own_namespaces", lambda source, name: f"{source}\n# {name}\n")
+    with pytest.raises(NothingToExport, match="is certified, but its package fails"):
+        export(sandbox, rules, tmp_path, SQUARE, on_any_device(), "unused")
+
+
 @pytest.mark.parametrize("opening", ["", '"""A task."""\nfrom __future__ import division\n'])
 def test_a_single_file_has_its_future_imports_first(opening):
     source = '"""A kernel."""\nfrom __future__ import annotations\nclass ModelNew(Model):\n    x: Unknown\n'

@@ -4,9 +4,11 @@ import threading
 from unittest import mock
 
 import pytest
-from samples import ROWS, SCALED
+from samples import ROWS, SCALED, SQUARE, candidate
 
 from warpsmith import prompts
+from warpsmith.compiler.spec import Built
+from warpsmith.errors import InfraError
 from warpsmith.judge.requests import PartCertificate
 from warpsmith.records import Attempt, Baseline, Certificate, Check, Interval, Status, Task, Timing, VerdictRecord
 from warpsmith.records.summary import advice, summarize
@@ -100,3 +102,14 @@ def test_the_last_workload_is_certified_after_the_others_and_sanitizes_them_all(
 
     certificate = pipeline_with(answer).certify(FOUR, "class ModelNew: pass", rules)
     assert (list(certificate.verdict.workloads), last) == ([*"abcd"], [("d", ("a", "b", "c"))])
+
+
+@pytest.mark.parametrize(
+    ("found", "detail"), [([["line 3: here"]], "a race\nline 3: here"), (InfraError("lost the build"), "a race")]
+)
+def test_a_sanitizers_finding_gets_its_lines_and_stands_without_them(rules, found, detail):
+    checks = [Check(name="racecheck", result="failed", detail="a race")]
+    answer = PartCertificate(Certificate(source="", verdict=measured(20, eager=10), checks=checks))
+    backend = mock.Mock(kind="cuda", width=1, ask=lambda request: answer, build=lambda *args: Built("stock"))
+    backend.source_places.side_effect = found
+    assert Pipeline(backend).certify(SQUARE, candidate("// kernels"), rules).failure == f"racecheck: {detail}"

@@ -11,7 +11,7 @@ from warpsmith.compiler.discover import discover
 from warpsmith.compiler.sass import Listing
 from warpsmith.compiler.spec import BuildTimeout, Built, CompileError, Spec, Way, slowest_path
 from warpsmith.compiler.streams import launch_on_current_stream
-from warpsmith.errors import InfraError, SetupError
+from warpsmith.errors import Error, InfraError
 from warpsmith.host import cancellation
 from warpsmith.judge.requests import (
     SANITIZERS,
@@ -113,7 +113,7 @@ class _Builds:
             return check
         places = []
         for spec in (spec for spec in self._specs.values() if spec.cuda):
-            with contextlib.suppress(SetupError, CompileError, BuildTimeout):  # the finding stands without them
+            with contextlib.suppress(Error, OSError, CompileError, BuildTimeout):  # the finding stands without them
                 places += self._backend.source_places(spec, self._source, self._way, check.detail)
         return check.model_copy(update={"detail": "\n".join([check.detail, *places])})
 

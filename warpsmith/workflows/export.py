@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from warpsmith.agent.certify import MAX_TRIES, certify
+from warpsmith.compiler.streams import launch_on_current_stream
 from warpsmith.db.store import Store
 from warpsmith.errors import Error, InfraError, SetupError
 from warpsmith.export.folder import write_files
@@ -47,12 +48,13 @@ def _has_weights(report: TaskReport) -> bool:
     return any(part.facts and part.facts.call.weights for part in report.parts.values())
 
 
-def _blames_the_kernel(packaged: Certificate, report: TaskReport) -> bool:
-    """The sanitizers watch only its own code, and only a package's handling of weights could change an answer.
+def _blames_the_kernel(packaged: Certificate, package: Package) -> bool:
+    """The sanitizers watch only its own code, and a package changes an answer only through weights or source.
 
     Certifying it again without the package might miss a rare wrong answer.
     """
-    if packaged.verdict.status is Status.INCORRECT and not _has_weights(report):
+    is_as_written = package.source == launch_on_current_stream(package.attempt.source or "")
+    if packaged.verdict.status is Status.INCORRECT and is_as_written and not _has_weights(package.report):
         return True
     return any(check.name in SANITIZERS and check.result == "failed" for check in packaged.checks)
 
@@ -200,7 +202,7 @@ class Exporter:
                 files = hub_files(package, module, files)
             return Export(shipped, files, certified.frozen)
         self.observer.notice(task, f"the package of attempt {attempt.id} fails on {certified.failure}")
-        if _blames_the_kernel(certified.certificate, report):
+        if _blames_the_kernel(certified.certificate, package):
             self.store.set_certificate(attempt, certified.certificate)
             return None
         if not self._certified(task, attempt, rules):
