@@ -1,5 +1,6 @@
 """Which kernels stay in a model, given what their trials show."""
 
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -35,14 +36,16 @@ def outcomes(monkeypatch, savings, noise):
     """The model takes 100 us, less the saving of each kernel in it. Every ratio is uncertain by `noise`."""
     state = state_of([region(name) for name in savings])
 
-    def attempt(regions):
+    def attempt(failures, regions):
+        assert not failures, "a version that failed may have spoilt the others"
         if any(savings[x.name] is WRONG for x in regions):
+            failures.append(regions)
             raise Error("wrong")
         before, after = (100 - sum(savings[x.name] for x in each) for each in (state.record.kept, regions))
         interval = before / after - noise, before / after + noise
         return ModelTimes(latency_us={"compile": before}, with_kernels_us={"compile": after}, interval=interval)
 
-    monkeypatch.setattr(keeping, "ModelTrials", lambda program, kept: mock.Mock(attempt=attempt))
+    monkeypatch.setattr(keeping, "ModelTrials", lambda program, kept: mock.Mock(attempt=partial(attempt, [])))
     monkeypatch.setattr(state, "kernels", list)
     monkeypatch.setattr(keeping, "_passes_audit", lambda state, region: True)
     keeping.keep_gains(state, state.record.regions)
@@ -55,9 +58,10 @@ def outcomes(monkeypatch, savings, noise):
         ({"a": 20, "b": 0, "c": 5}, 0.002, ["kept: 1.25x", "no faster with it: 1.00x", "kept: 1.07x"]),
         ({"a": 20, "b": 3, "c": 3}, 0.05, ["kept: 1.25x", "kept as one of 2: 1.08x", "kept as one of 2: 1.08x"]),
         ({"a": -20, "b": 9, "c": 1}, 0.05, ["no faster with it: 0.83x", "kept: 1.10x", "no faster with it: 1.01x"]),
-        ({"a": 3, "b": WRONG, "c": 9}, 0.05, ["no faster with it: 1.03x", "wrong", "kept: 1.10x"]),
+        ({"a": 3, "b": WRONG, "c": 3}, 0.05, ["kept as one of 2: 1.06x", "wrong", "kept as one of 2: 1.06x"]),
+        ({"a": 0, "b": 30, "c": -15}, 0.02, ["no faster with it: 1.00x", "kept: 1.43x", "no faster with it: 0.82x"]),
+        ({"a": 1, "b": 1, "c": WRONG}, 0.05, ["no faster with it: 1.01x", "no faster with it: 1.01x", "wrong"]),
     ],
-    ids=["each is plain", "two are lost in the noise", "one is plainly slower", "one spoils the group"],
 )
 def test_kernels_are_tried_together_only_where_the_noise_hides_each(monkeypatch, savings, noise, expected):
     assert outcomes(monkeypatch, savings, noise) == expected

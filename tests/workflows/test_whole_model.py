@@ -234,4 +234,18 @@ def test_a_setting_that_is_far_behind_its_kind_gets_only_a_glance(monkeypatch):
     program = Program(torch.nn.Linear(4, 4), [Example.of(torch.randn(2, 4))])
     times = timed(program, {"eager": 900, "compile": 110, "compile-graph": 100}, {"compile": 70, "compile-graph": 20})
     assert (times.latency_us["eager"], times.speedup, times.interval) == (900, 5, (5, 5))
-    assert [time for time, count in calls.items() if count == 3] == [900, 70]
+    assert [time for time, count in calls.items() if count == 4] == [900, 70]
+
+
+def test_a_disturbance_during_the_glance_does_not_remove_the_best_baseline(monkeypatch):
+    calls = Counter()
+
+    def one_pass(time, *rest):
+        calls[time] += 1
+        return 270 if time == 100 and calls[time] <= 2 else time
+
+    monkeypatch.setattr(_running, "one_pass", one_pass)
+    monkeypatch.setattr("warpsmith.workflows.whole_model.one_pass", one_pass)
+    program = Program(torch.nn.Linear(4, 4), [Example.of(torch.randn(2, 4))])
+    times = timed(program, {"eager": 130, "compile": 100}, {"compile": 110})
+    assert (times.baseline, is_gain(times)) == ("compile", False)

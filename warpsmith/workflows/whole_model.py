@@ -25,10 +25,11 @@ from warpsmith.records.accelerations import MODES, ModelTimes
 from warpsmith.workflows import checking
 
 Compile = Callable[..., Any]
+Sampler = Callable[..., dict[str, list[float]]]
 # A gain must be beyond doubt and worth a package. In training, so much less memory at the same speed is one too.
 _LEAST_GAIN, _SAME_SPEED, _LEAST_SAVING = 1.005, 0.99, 0.9
 _AUDITED_CALLS = 8
-_GLANCES, _FAR_BEHIND = 3, 2.0
+_FAR_BEHIND = 2.0
 
 
 class _Repeatable(torch.nn.Module):
@@ -157,30 +158,46 @@ def checked(
     return changed, max(check(program, model, new, tolerance) for model in changed.values())
 
 
-def _far_behind(program: Program, versions: Mapping[str, Version]) -> dict[str, float]:
-    """Those that a glance shows to be out of the running, with their best times. They would take most of the timing."""
-    if len(versions) < 2:
-        return {}
-    glances = {
-        name: min(one_pass(model, program.calls, program.device) for _ in range(_GLANCES))
-        for name, model in versions.items()
-    }
-    return {name: time_us for name, time_us in glances.items() if time_us > _FAR_BEHIND * min(glances.values())}
+def _glance(program: Program, versions: Mapping[str, Version]) -> dict[str, float]:
+    """The better of two passes of each, in turn."""
+    rounds = [{name: one_pass(x, program.calls, program.device) for name, x in versions.items()} for _ in range(2)]
+    return {name: min(each[name] for each in rounds) for name in versions}
+
+
+def _far_behind(times_us: Mapping[str, float]) -> set[str]:
+    return {name for name, time_us in times_us.items() if time_us > _FAR_BEHIND * min(times_us.values())}
+
+
+def _sample_the_close(
+    program: Program, groups: Sequence[Mapping[str, Version]], sample: Sampler
+) -> tuple[dict[str, list[float]], dict[str, float]]:
+    """The samples, and every version's time. One that is far behind its group would take most of the timing.
+
+    So it gets only a glance before and after, unless either puts it near the others.
+    """
+    versions = {name: model for group in groups for name, model in group.items()}
+    before = [_glance(program, group) for group in groups if len(group) > 1]
+    slow = {name: glance[name] for glance in before for name in _far_behind(glance)}
+    while True:
+        samples = sample({name: x for name, x in versions.items() if name not in slow}, program.calls, program.device)
+        after = _glance(program, {name: versions[name] for name in slow})
+        times_us = {name: min(slow[name], after[name]) for name in slow}
+        times_us |= {name: statistics.median(times) for name, times in samples.items()}
+        if slow.keys() <= {name for group in groups for name in _far_behind({x: times_us[x] for x in group})}:
+            return samples, times_us
+        slow = {}
 
 
 def timed(
     program: Program,
     without: Mapping[str, Version],
     changed: Mapping[str, Version],
-    sample: Callable[..., dict[str, list[float]]] = in_turn,
+    sample: Sampler = in_turn,
 ) -> ModelTimes:
     """Both are by setting."""
     marked = {f"+{name}": model for name, model in changed.items()}
     with sharing(program.device).alone():
-        times_us = _far_behind(program, without) | _far_behind(program, marked)
-        close = {name: model for name, model in {**without, **marked}.items() if name not in times_us}
-        samples = sample(close, program.calls, program.device)
-    times_us |= {name: statistics.median(times) for name, times in samples.items()}
+        samples, times_us = _sample_the_close(program, [without, marked], sample)
     times = ModelTimes(
         latency_us={name: times_us[name] for name in without},
         with_kernels_us={name: times_us[f"+{name}"] for name in changed},

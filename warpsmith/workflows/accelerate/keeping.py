@@ -17,6 +17,10 @@ from warpsmith.workflows.accelerate.trials import ModelTrials, is_lost_in_noise
 CRASHED = "the process ended while its kernel was being tried in the model"
 
 
+def _names(regions: Sequence[RegionRecord]) -> str:
+    return ", ".join(region.name for region in regions)
+
+
 def _settle(state: State, region: RegionRecord, **changes: object) -> None:
     settled = region.model_copy(update=changes)
     state.save_region(settled)
@@ -24,19 +28,22 @@ def _settle(state: State, region: RegionRecord, **changes: object) -> None:
 
 
 @contextlib.contextmanager
-def _running(state: State, region: RegionRecord) -> Iterator[None]:
-    """Its kernel runs in this process. An error is held against it, and so is the end of the process."""
-    state.save_region(region, reason=CRASHED)
+def _running(state: State, regions: Sequence[RegionRecord]) -> Iterator[None]:
+    """Their kernels run in this process. An error is held against them, and so is the end of the process."""
+    for region in regions:
+        state.save_region(region, reason=CRASHED)
     try:
         yield
     except KeyboardInterrupt:
-        state.save_region(region)
+        for region in regions:
+            state.save_region(region)
         raise
     except torch.AcceleratorError as error:
-        message = f"{region.name} broke the GPU's context ({first_line(error)}); --resume goes on without it"
+        message = f"{_names(regions)} broke the GPU's context ({first_line(error)}); --resume goes on without that"
         raise SetupError(message) from None
     except Exception as error:
-        _settle(state, region, reason=str(error) if isinstance(error, Error) else first_line(error))
+        for region in regions:
+            _settle(state, region, reason=str(error) if isinstance(error, Error) else first_line(error))
 
 
 def _passes_audit(state: State, region: RegionRecord) -> bool:
@@ -44,7 +51,7 @@ def _passes_audit(state: State, region: RegionRecord) -> bool:
         return True
     program = state.program  # a failure to load it is not the kernel's
     state.doing(f"checking {region.name} on the real inputs")
-    with _running(state, region):
+    with _running(state, [region]):
         installed = state.staging.load(region)
         whole_model.audit(program, installed, region_task(region), whole_model.tolerance_of([installed]))
         state.save_region(region)
@@ -52,36 +59,46 @@ def _passes_audit(state: State, region: RegionRecord) -> bool:
     return mark.exists()
 
 
-def _attempt(state: State, trials: ModelTrials, regions: Sequence[RegionRecord]) -> ModelTimes:
-    """They are kept if the model gains."""
-    state.doing(f"checking and timing the model with {', '.join(region.name for region in regions)}")
-    times = trials.attempt(state.kernels([*state.record.kept, *regions]))
-    if whole_model.is_gain(times):
+def _attempt(state: State, trials: ModelTrials, regions: Sequence[RegionRecord]) -> ModelTimes | None:
+    """They are kept if the model gains, and else stay open. If the model fails with them, the result is None."""
+    state.doing(f"checking and timing the model with {_names(regions)}")
+    with _running(state, regions):
+        times = trials.attempt(state.kernels([*state.record.kept, *regions]))
         for region in regions:
-            _settle(state, region, kept=True, after_us=None, speedup=times.speedup, together=len(regions))
-    return times
+            if whole_model.is_gain(times):
+                _settle(state, region, kept=True, after_us=None, speedup=times.speedup, together=len(regions))
+            else:
+                state.save_region(region)
+        return times
+    return None
 
 
-def _gain_together(state: State, trials: ModelTrials, regions: Sequence[RegionRecord]) -> bool:
-    try:
-        return whole_model.is_gain(_attempt(state, trials, regions))
-    except Error:  # their own trials will show whose it is
-        return False
+def _drop(state: State, region: RegionRecord, speedup: float) -> None:
+    _settle(state, region, reason=f"the whole model is no faster with it: {speedup:.2f}x", speedup=speedup)
 
 
 def keep_gains(state: State, regions: Sequence[RegionRecord]) -> None:
-    """The most room comes first. If noise hides one's gain it will hide each later one's, but maybe not their sum."""
-    if not (left := [region for region in regions if _passes_audit(state, region)]):
-        return
-    state.doing("compiling the model to compare with")
-    with whole_model.cleared(state.program.device, 2 + 2 * len(left)):
-        trials = ModelTrials(state.program, state.kernels(state.record.kept))
-        while left:
-            region, *left = left
-            with _running(state, region):
-                if whole_model.is_gain(times := _attempt(state, trials, [region])):
+    """Each is tried alone. Those whose gains the noise may have hidden are then tried together."""
+    left = [region for region in regions if _passes_audit(state, region)]
+    unsure: list[tuple[RegionRecord, float]] = []
+    while left or len(unsure) > 1:
+        state.doing("compiling the model to compare with")
+        with whole_model.cleared(state.program.device, 3 + len(left)):
+            trials = ModelTrials(state.program, state.kernels(state.record.kept))
+            while left:
+                region, *left = left
+                if not (times := _attempt(state, trials, [region])):
+                    break  # it may have spoilt the CUDA graphs' pool, which all versions share, so start anew
+                if whole_model.is_gain(times):
                     continue
-                if left and is_lost_in_noise(times) and _gain_together(state, trials, [region, *left]):
-                    return
-                reason = f"the whole model is no faster with it: {times.speedup:.2f}x"
-                _settle(state, region, reason=reason, speedup=times.speedup)
+                if is_lost_in_noise(times):
+                    unsure.append((region, times.speedup))
+                else:
+                    _drop(state, region, times.speedup)
+            else:
+                if len(unsure) > 1:
+                    _attempt(state, trials, [region for region, _ in unsure])
+                break
+    for region, speedup in unsure:
+        if all(region.name != kept.name for kept in state.record.kept):
+            _drop(state, region, speedup)

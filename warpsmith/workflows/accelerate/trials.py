@@ -25,7 +25,7 @@ def has_clear_leader(samples: Mapping[str, list[float]]) -> bool:
 
 
 def is_lost_in_noise(times: ModelTimes) -> bool:
-    """It was no gain, but it may have hidden one."""
+    """Whether a trial that showed no gain may have hidden one."""
     return times.interval is not None and times.interval[1] > _CLEAR_LEAD
 
 
