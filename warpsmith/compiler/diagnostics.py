@@ -111,3 +111,8 @@ def render(output: str, spec: Spec, candidate: str) -> str:
     if len(errors) > MAX_ERRORS:
         shown.append(f"and {len(errors) - MAX_ERRORS} more errors")
     return "\n".join(dict.fromkeys(shown))
+
+
+def point_at(file: str, line: str, words: str, spec: Spec, candidate: str) -> str:
+    """A line of a compiled file, shown as an error there would be: at its number in the candidate, with its text."""
+    return render(f"{PurePath(file).name}:{line}: error: {words}", spec, candidate)

@@ -23,7 +23,7 @@ class _Fills(NamedTuple):
 
 
 def _is_why(exam: Exam, trial: Trial, harmless: _Fills, harmful: _Fills) -> bool:
-    """Whether it is right whenever memory has the one filling, and wrong whenever it has the other."""
+    """Whether the candidate is always right when memory starts as `harmless`, and always wrong with `harmful`."""
 
     def is_right(fills: _Fills) -> bool:
         try:

@@ -35,7 +35,7 @@ def _places(text: str, source: str, spec: Spec | None, words: str) -> list[str]:
         if file == "candidate.py":
             found.append(_python_line(source, int(number), said))
         elif spec:
-            found.append(diagnostics.render(f"{file}:{number}: error: {said}", spec, source))
+            found.append(diagnostics.point_at(file, number, said, spec, source))
     return found
 
 

@@ -123,7 +123,8 @@ def sanitize(machine: Machine, tool: str, jobs: Sequence[ToSanitize]) -> Check:
     env = {} if any(job.has_graph for job in jobs) else _NO_CACHING
     timeout = len(jobs) * max(TIMEOUT, machine.setup.build_timeout)  # Triton compiles and tunes in that process too
     output, finished = _launch(machine, [job.calls for job in jobs], command, env, timeout)
-    findings = _FINDING.findall(_PARAMETERS.sub("", output))
+    report = _PARAMETERS.sub("", output)
+    findings = _FINDING.findall(report)
     if any(finding.startswith(("Invalid", "Error", "Misaligned")) for finding in findings):
         return Check(name=tool, result="failed", detail=shorten("; ".join(findings[:5]), 800))
     if not finished:
@@ -132,7 +133,7 @@ def sanitize(machine: Machine, tool: str, jobs: Sequence[ToSanitize]) -> Check:
         return Check(name=tool, result="passed")
     if (reason := _why_unusable(machine, command)) is not None:
         return Check(name=tool, result="not run", detail=f"it does not work on this machine: {reason}")
-    return Check(name=tool, result="failed", detail=f"{CUT_SHORT}: {why_cut_short(_PARAMETERS.sub('', output))}")
+    return Check(name=tool, result="failed", detail=f"{CUT_SHORT}: {why_cut_short(report)}")
 
 
 def read_counters(output: str) -> Inspection:

@@ -62,7 +62,10 @@ class Operations(EagerMode):
         self._widened: Any = WeakTensorKeyDictionary()
 
     def _note_widening(self, func: Any, args: Sequence[Any], result: Any) -> None:
-        """Where no fused attention fits, torch widens half types to float32. A kernel need not."""
+        """Mark float32 copies of half tensors, so that their products count at the half rate.
+
+        torch makes such copies where no fused attention fits, and a kernel need not.
+        """
         tensors = [x for x in args if isinstance(x, torch.Tensor)]
         if len(tensors) != 1 or not (func.is_view or func._overloadpacket.__name__ in _COPIES_OR_SCALES):
             return

@@ -136,7 +136,7 @@ class _Builds:
 
 @dataclass(frozen=True)
 class _Certified:
-    """One workload. `pending` is what the sanitizers have yet to run of it."""
+    """One workload's result. `pending` has its calls that the sanitizers have yet to run."""
 
     certificate: Certificate
     pending: tuple[ToSanitize, ...]
@@ -173,10 +173,10 @@ class Pipeline:
             reports = threads.map(describe_one, workloads.values())
             return combine.reports(dict(zip(workloads, reports, strict=True)))
 
-    def _side_by_side(
+    def _until_failure(
         self, ask: Callable[[Task], T], workloads: Mapping[str, Task], has_failed: Callable[[T], bool]
     ) -> dict[str, T]:
-        """The answers in order, up to the first failure."""
+        """Ask for the workloads side by side. Returns the answers in order, up to the first failure."""
         answers = {}
         with cancellation.thread_pool(self.width) as threads:
             for name, answer in zip(workloads, threads.map(ask, workloads.values()), strict=True):
@@ -194,10 +194,11 @@ class Pipeline:
             answer = self._ask(partial(Evaluate, family=task.hash), workload, rules, source, builds)
             return builds.completed(answer.verdict if isinstance(answer, Refused) else answer)
 
-        began, ((name, first), *others) = time.perf_counter(), split(task).items()
+        began = time.perf_counter()
+        (name, first), *others = split(task).items()
         verdicts = {name: evaluate_one(first)}
         if others and verdicts[name].status is Status.CORRECT:
-            verdicts |= self._side_by_side(evaluate_one, dict(others), lambda x: x.status is not Status.CORRECT)
+            verdicts |= self._until_failure(evaluate_one, dict(others), lambda x: x.status is not Status.CORRECT)
         return combine.verdicts(verdicts, time.perf_counter() - began)
 
     def certify(
@@ -219,8 +220,9 @@ class Pipeline:
             certificate = Certificate(source=source, verdict=verdict, checks=tuple(map(builds.with_places, checks)))
             return _Certified(certificate, answer.pending, builds)
 
-        began, (*others, (name, last)) = time.perf_counter(), split(task).items()
-        parts = self._side_by_side(certify_one, dict(others), lambda part: bool(part.certificate.failure))
+        began = time.perf_counter()
+        *others, (name, last) = split(task).items()
+        parts = self._until_failure(certify_one, dict(others), lambda part: bool(part.certificate.failure))
         if not any(part.certificate.failure for part in parts.values()):
             parts[name] = certify_one(last, [*parts.values()], is_last=True)
         return combine.certificates({name: x.certificate for name, x in parts.items()}, time.perf_counter() - began)

@@ -49,9 +49,10 @@ def _has_weights(report: TaskReport) -> bool:
 
 
 def _blames_the_kernel(packaged: Certificate, package: Package) -> bool:
-    """The sanitizers watch only its own code, and a package changes an answer only through weights or source.
+    """Whether the package cannot be the cause. Certifying the bare kernel to find out might miss a rare wrong answer.
 
-    Certifying it again without the package might miss a rare wrong answer.
+    The sanitizers watch only the kernel's own code. A package can change an answer only by its handling of weights, or
+    by rewriting the source.
     """
     is_as_written = package.source == launch_on_current_stream(package.attempt.source or "")
     if packaged.verdict.status is Status.INCORRECT and is_as_written and not _has_weights(package.report):

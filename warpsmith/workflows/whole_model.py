@@ -118,16 +118,21 @@ def _version(program: Program, name: str, compile: Compile) -> Version:
     return model
 
 
-def runnable(program: Program, names: Sequence[str], compile: Compile, failures: dict[str, str]) -> dict[str, Version]:
-    versions = {}
+def runnable(
+    program: Program, names: Sequence[str], compile: Compile, complaint: str = "the model fails"
+) -> tuple[dict[str, Version], dict[str, str]]:
+    """The model under each setting that runs, and the error of each that does not. Raises Error if none runs."""
+    versions, failures = {}, {}
     for name in names:
         try:
             versions[name] = _version(program, name, compile)
         except torch.AcceleratorError:
             raise
         except Exception as error:
-            failures.setdefault(name, first_line(error))
-    return versions
+            failures[name] = first_line(error)
+    if not versions:
+        raise Error(f"{complaint}: {failures[names[0]]}")
+    return versions, failures
 
 
 def _peaks(program: Program, versions: Mapping[str, Version]) -> dict[str, int]:
@@ -139,7 +144,7 @@ def _peaks(program: Program, versions: Mapping[str, Version]) -> dict[str, int]:
 
 @contextlib.contextmanager
 def cleared(device: torch.device, versions: int) -> Iterator[None]:
-    """For so many versions. Afterwards the judge will need the memory that compiled code and CUDA graphs hold."""
+    """Like `compiling`. Afterwards it frees the compiled code and CUDA graphs, whose memory the judge will need."""
     try:
         with compiling(device, versions):
             yield
@@ -152,9 +157,7 @@ def checked(
     program: Program, settings: Sequence[str], new: Compile, tolerance: float
 ) -> tuple[dict[str, Version], float]:
     """The model under each setting at which `new` compiles it, and the largest error. Raises Error if it is wrong."""
-    failures = dict[str, str]()
-    if not (changed := runnable(program, settings, new, failures)):
-        raise Error(f"the model fails with it: {next(iter(failures.values()))}")
+    changed, _ = runnable(program, settings, new, "the model fails with it")
     return changed, max(check(program, model, new, tolerance) for model in changed.values())
 
 
@@ -171,9 +174,10 @@ def _far_behind(times_us: Mapping[str, float]) -> set[str]:
 def _sample_the_close(
     program: Program, groups: Sequence[Mapping[str, Version]], sample: Sampler
 ) -> tuple[dict[str, list[float]], dict[str, float]]:
-    """The samples, and every version's time. One that is far behind its group would take most of the timing.
+    """Returns the samples of the versions that are close to the best of their group, and every version's time.
 
-    So it gets only a glance before and after, unless either puts it near the others.
+    A far slower one would use up most of the timing, so it gets only a glance before the sampling and one after.
+    If it then turns out not to be far behind, all are sampled again.
     """
     versions = {name: model for group in groups for name, model in group.items()}
     before = [_glance(program, group) for group in groups if len(group) > 1]
@@ -194,7 +198,7 @@ def timed(
     changed: Mapping[str, Version],
     sample: Sampler = in_turn,
 ) -> ModelTimes:
-    """Both are by setting."""
+    """Time the model without and with the new kernels, in turn. Both mappings go from a setting to its version."""
     marked = {f"+{name}": model for name, model in changed.items()}
     with sharing(program.device).alone():
         samples, times_us = _sample_the_close(program, [without, marked], sample)
@@ -219,9 +223,7 @@ def compare(
 ) -> ModelTimes:
     """Time PyTorch's settings in turn with `new` under each that compiles. Raises Error if `new` is wrong."""
     with cleared(program.device, 2 * len(settings)):
-        failures = dict[str, str]()
-        if not (without := runnable(program, settings, torch.compile, failures)):
-            raise Error(f"the model fails: {next(iter(failures.values()))}")
+        without, failures = runnable(program, settings, torch.compile)
         names = [name for name in new_settings or settings if MODES[name]]
         changed, error = checked(program, names, new, tolerance) if new else ({}, None)
         return timed(program, without, changed).model_copy(update={"error": error, "failures": failures})

@@ -59,18 +59,34 @@ def _passes_audit(state: State, region: RegionRecord) -> bool:
     return mark.exists()
 
 
-def _attempt(state: State, trials: ModelTrials, regions: Sequence[RegionRecord]) -> ModelTimes | None:
-    """They are kept if the model gains, and else stay open. If the model fails with them, the result is None."""
-    state.doing(f"checking and timing the model with {_names(regions)}")
-    with _running(state, regions):
-        times = trials.attempt(state.kernels([*state.record.kept, *regions]))
-        for region in regions:
-            if whole_model.is_gain(times):
-                _settle(state, region, kept=True, after_us=None, speedup=times.speedup, together=len(regions))
-            else:
-                state.save_region(region)
-        return times
-    return None
+class _Session(contextlib.ExitStack):
+    """Trials that share compiled versions, of which there may be `versions`."""
+
+    def __init__(self, state: State, versions: int) -> None:
+        super().__init__()
+        self._state, self._versions = state, versions
+        self._trials: ModelTrials | None = None
+
+    def attempt(self, regions: Sequence[RegionRecord]) -> ModelTimes | None:
+        """The regions are kept if the model gains, and otherwise stay open. Returns None if it fails with them."""
+        state = self._state
+        if not self._trials:
+            state.doing("compiling the model to compare with")
+            self.enter_context(whole_model.cleared(state.program.device, self._versions))
+            self._trials = ModelTrials(state.program, state.kernels(state.record.kept))
+        state.doing(f"checking and timing the model with {_names(regions)}")
+        with _running(state, regions):
+            times = self._trials.attempt(state.kernels([*state.record.kept, *regions]))
+            for region in regions:
+                if whole_model.is_gain(times):
+                    _settle(state, region, kept=True, after_us=None, speedup=times.speedup, together=len(regions))
+                else:
+                    state.save_region(region)
+            return times
+        # The failure may have spoilt the CUDA graphs' pool, which all versions share, so the next trial starts anew.
+        self._trials = None
+        self.close()
+        return None
 
 
 def _drop(state: State, region: RegionRecord, speedup: float) -> None:
@@ -79,26 +95,18 @@ def _drop(state: State, region: RegionRecord, speedup: float) -> None:
 
 def keep_gains(state: State, regions: Sequence[RegionRecord]) -> None:
     """Each is tried alone. Those whose gains the noise may have hidden are then tried together."""
-    left = [region for region in regions if _passes_audit(state, region)]
+    audited = [region for region in regions if _passes_audit(state, region)]
     unsure: list[tuple[RegionRecord, float]] = []
-    while left or len(unsure) > 1:
-        state.doing("compiling the model to compare with")
-        with whole_model.cleared(state.program.device, 3 + len(left)):
-            trials = ModelTrials(state.program, state.kernels(state.record.kept))
-            while left:
-                region, *left = left
-                if not (times := _attempt(state, trials, [region])):
-                    break  # it may have spoilt the CUDA graphs' pool, which all versions share, so start anew
-                if whole_model.is_gain(times):
-                    continue
-                if is_lost_in_noise(times):
-                    unsure.append((region, times.speedup))
-                else:
-                    _drop(state, region, times.speedup)
+    with _Session(state, versions=3 + len(audited)) as session:  # two settings to choose from, and the group
+        for region in audited:
+            times = session.attempt([region])
+            if not times or whole_model.is_gain(times):
+                continue
+            if is_lost_in_noise(times):
+                unsure.append((region, times.speedup))
             else:
-                if len(unsure) > 1:
-                    _attempt(state, trials, [region for region, _ in unsure])
-                break
-    for region, speedup in unsure:
-        if all(region.name != kept.name for kept in state.record.kept):
+                _drop(state, region, times.speedup)
+        together = session.attempt([region for region, _ in unsure]) if len(unsure) > 1 else None
+    if not (together and whole_model.is_gain(together)):
+        for region, speedup in unsure:
             _drop(state, region, speedup)

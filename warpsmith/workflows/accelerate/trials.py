@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from functools import partial
 
 from warpsmith.capturing.regions.program import Program
-from warpsmith.errors import Error
 from warpsmith.export.model.shipped._backend import Kernels
 from warpsmith.export.model.shipped._running import in_turn, speedup
 from warpsmith.records.accelerations import ModelTimes
@@ -14,8 +13,8 @@ from warpsmith.workflows.accelerate.order import compiled_settings
 
 # Two versions are timed until one is this far ahead beyond doubt, or for so many seconds.
 _CLEAR_LEAD, _MOST_SECONDS = 1.01, 10.0
-# Trials use CUDA graphs, since a model whose kernels get faster may come to wait for the host. In training they do not,
-# since a graph hides its memory. The other setting is used only if it is this far ahead.
+# Inference is tried with CUDA graphs, since faster kernels may leave the model waiting for the host. Training is tried
+# without, since a graph's peak memory cannot be measured. Either takes the other setting if that is this far ahead.
 _SETTING_LEAD = 1.03
 
 
@@ -33,14 +32,12 @@ class ModelTrials:
     """Use it under `whole_model.cleared`. Each version is compiled once, and the last that was kept is the rival."""
 
     def __init__(self, program: Program, kept: Kernels) -> None:
-        self._program, failures = program, dict[str, str]()
+        self._program = program
         self._time = partial(
             whole_model.timed, program, sample=partial(in_turn, seconds=_MOST_SECONDS, is_enough=has_clear_leader)
         )
         names = ["compile"] if kept.inductor_may_fail else compiled_settings(program.device)
-        versions = whole_model.runnable(program, names, kept.compile, failures)
-        if not versions:
-            raise Error(f"the model fails: {failures['compile']}")
+        versions, _ = whole_model.runnable(program, names, kept.compile)
         if len(versions) > 1:
             times = self._time(versions, {}).latency_us
             usual, other = names if program.train else reversed(names)

@@ -46,9 +46,9 @@ def start(state: State) -> None:
 
 
 def resume(state: State, record: Acceleration) -> None:
-    """There may be more turns now, so a region with no kernel is opened again, and every one if it had ended.
+    """Open again the regions that more turns may help, and any whose package is gone.
 
-    So is a region whose package is gone.
+    More turns may help a region with no kernel, or every region if the command had run to its end.
     """
     for region in record.regions:
         is_lost = region.kept and not state.staging.holds(region)
@@ -100,15 +100,8 @@ class Waves:
         self._asking = replace(asking, certify=False)  # exporting certifies each winner as it will ship
         self._failed_certificates: dict[str, int] = {}  # by region, as last counted
 
-    def _has_news_of_failure(self, region: RegionRecord, result: RunResult) -> bool:
-        """Whether a kernel has failed certification since the region's run was last given the chance to repair one."""
-        failed = sum(
-            summary["certified"] is False for summary in self._state.shop.store.summaries(run_id=result.run.id)
-        )
-        if failed == self._failed_certificates.get(region.name, 0):
-            return False
-        self._failed_certificates[region.name] = failed
-        return True
+    def _count_failed(self, result: RunResult) -> int:
+        return sum(row["certified"] is False for row in self._state.shop.store.summaries(run_id=result.run.id))
 
     def _wave(self, regions: Sequence[RegionRecord]) -> tuple[Path, ...]:
         """Returns the request files whose results are awaited, if any."""
@@ -126,8 +119,11 @@ class Waves:
                 raise SetupError(f"{result.run.task.name}: {result.stop_reason}\n{HOW_TO_RESUME}")
         pairs = list(zip_longest(regions, results))
         staged = list(side_by_side(lambda pair: state.staging.add(*pair), pairs, state.shop.sandbox.width))
-        if sum(self._has_news_of_failure(region, result) for region, result in pairs if result):
-            return ()  # they all stay open, so the next wave resumes the runs
+        failed = {region.name: count for region, result in pairs if result and (count := self._count_failed(result))}
+        if any(count != self._failed_certificates.get(name) for name, count in failed.items()):
+            # The model has not heard of these yet. All regions stay open, so the next wave resumes their runs.
+            self._failed_certificates |= failed
+            return ()
         for region in staged:
             if region.reason:
                 state.save_region(region)
