@@ -31,6 +31,16 @@ def test_attention_takes_in_the_making_of_its_bias_and_is_one_region_for_all_lay
     assert region_with(profile, "gelu").operations == ["linear", "gelu"]
 
 
+def test_attention_takes_in_a_window_that_is_made_with_pythons_abs():
+    def local(x):
+        positions = torch.arange(x.shape[1])
+        return F.scaled_dot_product_attention(x, x, x, abs(positions[:, None] - positions) <= 4)
+
+    x = torch.randn(2, 32, 8)
+    scope = names_of(task_with(profile_of(local, x), "attention"))
+    torch.testing.assert_close(scope["Model"]()(x), local(x))
+
+
 def test_a_task_is_the_same_in_every_run():
     def source():
         torch.manual_seed(0)

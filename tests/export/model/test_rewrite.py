@@ -1,12 +1,13 @@
 """Finding a region again in a graph. Each region's own task stands in for its kernel."""
 
 import dataclasses
+from collections import Counter
 
 import pytest
 import torch
 from regional import Encoder, padded, profile_of, region_with, replacements, rewritten
 
-from warpsmith.export.model.shipped._rewrite import REPLACED
+from warpsmith.export.model.shipped._rewrite import REPLACED, rewrite
 
 
 @pytest.fixture(autouse=True)
@@ -146,6 +147,47 @@ def test_work_that_uses_one_output_before_the_last_is_made_moves_after_the_call(
     torch.testing.assert_close(compiled(*example), two_outputs(*example))
     region = region_with(profile, "log")
     assert len(region.sites[0].pattern.outputs) == 2 and outcomes(counts, region) == {REPLACED: 1}
+
+
+def chunk_in_part(x, weight):
+    gate, value = (x @ weight).exp().chunk(2, -1)
+    return (value.softmax(-1) @ weight[:8, :8]).tanh() * gate
+
+
+def unbind_in_part(x, weight):
+    first, second = (x @ weight).exp().unflatten(-1, (2, 8)).unbind(1)
+    return (second.softmax(-1) @ weight[:8, :8]).tanh() * first
+
+
+def slice_used_twice(x, weight):
+    half = (x @ weight).exp()[:, :8]
+    return (half.softmax(-1) @ weight[:8, :8]).tanh() * half
+
+
+@pytest.mark.parametrize("function", [chunk_in_part, unbind_in_part, slice_used_twice])
+@pytest.mark.parametrize("order", [1, -1])
+def test_work_on_both_sides_of_a_shared_view_is_replaced_in_any_order(function, order):
+    example = torch.randn(8, 8) / 4, torch.randn(8, 16)
+    profile = profile_of(function, example)
+    regions = {region_with(profile, operation).name for operation in ("exp", "softmax", "tanh")}
+    found, seen = replacements(profile)[::order], []
+
+    def watched(each):
+        def op(*args):
+            seen.extend(x.stride() == slot.stride for x, slot in zip(args, each.pattern.inputs, strict=False))
+            return each.op(*args)
+
+        return dataclasses.replace(each, op=op)
+
+    def one_by_one(module, inputs):
+        for each in found:
+            counts.update(rewrite(module, [watched(each)]))
+        return module.forward
+
+    counts = Counter()
+    torch.compiler.reset()
+    torch.testing.assert_close(torch.compile(function, backend=one_by_one)(*example), function(*example))
+    assert set(counts) == {(name, REPLACED) for name in regions} and all(seen)
 
 
 def test_a_region_under_autocast_is_judged_and_found_under_autocast():

@@ -14,10 +14,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
+import torch
 from torch.fx import Node
 
 from warpsmith.capturing.regions.recording import GraphUse, Traced
 from warpsmith.export.model.shipped._statements import tensors_of, value_of
+from warpsmith.tasks.tensors import span
 
 # About what a model can rewrite in one reply.
 MAX_NODES, MAX_SUPPORT, MAX_PRODUCTS = 64, 120, 4
@@ -46,13 +48,16 @@ def size_in_bytes(node: Node, use: GraphUse) -> int:
 
 
 class _Grower:
-    def __init__(self, traced: Traced, barred: Collection[Node]) -> None:
+    """`barred` nodes join no piece, and no piece grows across a view in `borders`."""
+
+    def __init__(self, traced: Traced, barred: Collection[Node], borders: Collection[Node]) -> None:
         self.flow = flow = traced.flow
         self.use = max(traced.uses.values(), key=lambda use: sum(use.symbols.values()))
         self.behaviours = self.use.behaviours
         self.elements = {node: elements(node, self.use) for node in flow.nodes}
         self.usable = {x for x in flow.statements if x not in barred and not self.behaviours[x].is_random}
         self.views = {x for x in self.usable if self._is_view(x)}
+        self._passable = self.views.difference(borders)
         self.cones = self._cheap_cones()
         self.cheap = {member for cone in self.cones.values() for member in cone}
         working = [x for x in flow.nodes if x in self.usable and x not in self.views and x not in self.cheap]
@@ -118,7 +123,7 @@ class _Grower:
         for operand in self.operands(node):
             if operand in self.groups:
                 yield operand
-            elif operand in self.views:
+            elif operand in self._passable:
                 yield from self._producers(operand)
 
     def with_views(self, group: Collection[Node]) -> set[Node]:
@@ -126,7 +131,7 @@ class _Grower:
         core = set(group)
 
         def descends(node: Node) -> bool:
-            if node not in core and node in self.views and any([descends(x) for x in self.operands(node)]):  # noqa: C419
+            if node not in core and node in self._passable and any([descends(x) for x in self.operands(node)]):  # noqa: C419
                 core.add(node)
             return node in core
 
@@ -196,6 +201,16 @@ class _Grower:
         self._merge_along([(first, other) for first, *others in siblings.values() for other in others])
         return list(dict.fromkeys(self.groups.values()))
 
+    def can_return(self, node: Node) -> bool:
+        """A call returns dense tensors. So it cannot return a `split`'s tuple, or a slice with the strides it had."""
+        if node not in self.views:
+            return True
+        value = value_of(node)
+        if not isinstance(value, torch.Tensor):
+            return False
+        shape, stride = ([*map(self.use.size, sizes)] for sizes in (value.shape, value.stride()))
+        return span(shape, stride) == self.elements[node]
+
     def _shows_structure(self, node: Node, user: Node) -> bool:
         """A small table of floats, such as a rotation's, is better computed once and read."""
         is_large = _MUCH_LARGER * self.elements[node] > self.elements[user]
@@ -225,15 +240,18 @@ class _Grower:
 
 def cuts(traced: Traced) -> list[Cut]:
     """In the graph's order. A write to a tensor from outside its piece, such as a cache, stays in the graph."""
-    flow, barred = traced.flow, set[Node]()
+    flow, barred, borders = traced.flow, set[Node](), set[Node]()
     while True:
-        grower = _Grower(traced, barred)
+        grower = _Grower(traced, barred, borders)
         groups = grower.grow()
+        cores = [grower.with_views(group) for group in groups]
         foreign = {x for group in groups for x in group if any(flow.creator[y] not in group for y in flow.writes[x])}
-        if not foreign:
+        if foreign:
+            barred |= foreign
+        elif unfit := {x for core in cores for x in flow.outputs(core) if not grower.can_return(x)}:
+            borders |= unfit
+        else:
             break
-        barred |= foreign
-    cores = [grower.with_views(group) for group in groups]
     taken, found = set().union(*cores), []
     for core in cores:
         for with_cones in (True, False):

@@ -99,7 +99,7 @@ def _public_names() -> dict[int, str]:
     spaces = {"F": torch.nn.functional, "torch": torch}
     spaces |= {f"torch.{name}": getattr(torch, name) for name in ("linalg", "special", "fft")}
     spaces["torch._C._nn"] = torch._C._nn
-    names: dict[int, str] = {id(abs): "abs", id(torch._C._nn.pad): "F.pad"}
+    names: dict[int, str] = {id(abs): "abs", id(operator.abs): "abs", id(torch._C._nn.pad): "F.pad"}
     for prefix, space in spaces.items():
         for name, value in sorted(vars(space).items(), key=lambda item: (item[0].startswith("_"), item[0])):
             if inspect.isroutine(value):
