@@ -1,5 +1,7 @@
 """How a graph is cut into regions, and the tasks that they become."""
 
+from collections import Counter
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -273,6 +275,18 @@ def test_where_inductor_fails_the_times_are_those_of_eager_mode(monkeypatch):
     profile = find(Program(Encoder(), [Example.of(padded(32))]))
     assert profile.recording.failure == "TypeError: unsupported operand"
     assert region_with(profile, "softmax").time_us > 0
+
+
+def test_without_inductor_a_region_has_the_steps_of_its_own_backward_pass():
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8, bias=False)), torch.randn(16, 8)
+
+    def steps(train):
+        site = region_with(profile_of(model, x, train=train), "tanh").sites[0]
+        return Counter(span.label.split()[-1] for span in site.spans)
+
+    inference, training = steps(False), steps(True)
+    # Forward; and backward the product and its weight's transposition, and the tanh.
+    assert [*inference.values()] == [1, 1] and [training[name] for name in inference] == [3, 2]
 
 
 def test_a_model_that_fails_on_its_example_is_named_as_the_cause():

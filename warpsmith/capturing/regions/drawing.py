@@ -86,7 +86,7 @@ class Artist:
             return f"(torch.rand({shape}) < {0.8 if values[0] else 0.2})"
         low, high = values[0].item(), values[-1].item()
         if low == high == 0:
-            raise SetupError("is all zeros in the examples, so no other values can be tried; pass a real example")
+            raise SetupError("is all zeros in the examples, so no other value can be tried; add one where it is not")
         if low == high == 1:
             return f"(torch.rand({shape}) < 0.8).to({x.dtype})"
         is_sorted = x.dim() > 0 and x.shape[-1] > 2 and bool((x[..., 1:] >= x[..., :-1]).all()) and len(values) > 2

@@ -19,6 +19,7 @@ from unittest import mock
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
 
 from warpsmith.errors import SetupError
 
@@ -29,6 +30,16 @@ OUTSIDE = "outside"
 def mark(label: str) -> None:
     with torch.profiler.record_function(_PREFIX + label):
         pass
+
+
+def mark_backward(label: str, value: Any) -> None:
+    """Have the steps of `value`'s backward pass make this mark, but for those that were given one before."""
+    waiting: list[Any] = [x.grad_fn for x in pytree.tree_leaves(value) if isinstance(x, torch.Tensor)]
+    while waiting:
+        step = waiting.pop()
+        if step and _TAG not in step.metadata:
+            step.metadata[_TAG] = step.register_prehook(lambda cotangents: mark(label))
+            waiting += [earlier for earlier, _ in step.next_functions]
 
 
 def tag(module: GraphModule, graph: int) -> None:

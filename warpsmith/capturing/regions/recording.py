@@ -119,7 +119,12 @@ class Recording:
         profiling.mark(f"call {traced.number} {' '.join(map(str, traced.symbols(args).values()))}".strip())
         if traced.compiled:
             return traced.compiled(*args)
-        result = Hooked(traced.module, lambda node: profiling.mark(f"node {traced.number} {node.name}")).run(*args)
+        prefix = f"node {traced.number} "
+        result = Hooked(
+            traced.module,
+            before=lambda node: profiling.mark(prefix + node.name),
+            after=lambda node, value: profiling.mark_backward(prefix + node.name, value),
+        ).run(*args)
         profiling.mark(profiling.OUTSIDE)
         return result
 
