@@ -51,6 +51,54 @@ def test_a_task_is_the_same_in_every_run():
     assert source() == source()
 
 
+def test_layers_with_one_key_head_all_read_the_rotations_table():
+    def layers(x, keys, weight):
+        angles = torch.arange(16)[:, None] * 0.3 ** torch.arange(4)
+        cos, sin = angles.cos(), angles.sin()
+        for _ in range(8):
+            q, k = (y * cos + y.flip(-1) * sin for y in (x, keys))
+            x = (q @ k.mT).softmax(-1) @ k @ weight
+        return x
+
+    example = torch.randn(8, 16, 4), torch.randn(1, 16, 4), torch.randn(4, 4)
+    region = region_with(profile_of(layers, example), "softmax")
+    assert region.calls == 8 and not any("arange" in line.text for line in region.sites[0].pattern.lines)
+
+
+def experts(x, router, matrices):
+    weights, chosen = F.linear(x.tanh(), router).softmax(-1).topk(2)
+    ids, order = chosen.flatten().sort()
+    ends = ids.float().histc(4, 0, 3).cumsum(0, dtype=torch.int32)
+    results = torch._grouped_mm(x[order // 2], matrices, ends)
+    return (results[order.argsort()].unflatten(0, (-1, 2)) * weights[..., None]).sum(1)
+
+
+def test_experts_take_their_routers_choice_as_an_input_and_sort_it_themselves():
+    example = tuple(torch.randn(shape).bfloat16() for shape in ((32, 16), (4, 16), (4, 16, 16)))
+    profile = profile_of(experts, example)
+    scope = names_of(task := task_with(profile, "_grouped_mm"))
+    (chosen,) = [x for x in scope["get_inputs"]() if not x.is_floating_point()]
+    assert chosen.shape == (32, 2) and "topk(" not in task.source and "histc" in task.source
+    assert "softmax" in task_with(profile, "topk").source
+
+
+def test_the_ends_of_groups_stay_sorted():
+    x, matrices = torch.randn(32, 16).bfloat16(), torch.randn(4, 16, 16).bfloat16()
+    ends = torch.tensor([3, 11, 12, 32], dtype=torch.int32)
+    task = task_with(profile_of(lambda *args: torch._grouped_mm(*args).relu(), (x, matrices, ends)), "_grouped_mm")
+    draws = torch.stack(integer_draws(task))
+    assert draws.diff().min() >= 0 and (draws[:, -1] == 32).all() and len(draws.unique(dim=0)) > 1
+
+
+def test_a_maximum_whose_indices_are_not_used_is_no_choice():
+    def attention(q, k, v):
+        scores = q @ k.mT
+        return (scores - scores.max(-1, keepdim=True).values).exp() @ v
+
+    (region,) = profile_of(attention, tuple(torch.randn(3, 2, 32, 4))).regions
+    assert len(region.sites[0].cut.inputs) == 3
+
+
 def test_gather_scale_and_scatter_are_one_region_across_a_graph_break():
     def messages(x, edges, weight):
         edges = edges[:, edges[0] != edges[1]]

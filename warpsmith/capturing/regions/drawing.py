@@ -21,7 +21,7 @@ _STORED_CHARS = 40_000
 _SAMPLE = 1 << 20
 # An activation below this size, as an untrained network has, would be lost beside a bias.
 _SMALLEST = 0.1
-_NEED_ORDER = ("searchsorted", "bucketize", "embedding_bag", "segment_reduce", "unique_consecutive")
+_NEED_ORDER = ("searchsorted", "bucketize", "embedding_bag", "segment_reduce", "unique_consecutive", "grouped_mm")
 # With a repeated index, these have no one right result.
 _NEED_DISTINCT = ("scatter", "index_put", "_index_put_impl", "index_copy", "put")
 

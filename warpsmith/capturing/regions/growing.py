@@ -2,8 +2,9 @@
 
 Nodes are merged across the largest tensors first, since those cost the most to keep in memory. A product with a weight
 is a boundary, because a library already runs it well: it may start a piece, with the work that follows as its epilogue,
-but joins what comes before only if that is far larger than its result. Time plays no part, so the pieces of a graph
-are the same in every run and in every layer.
+but joins what comes before only if that is far larger than its result. A choice, such as a router's, is parted from
+the products that follow it: where rounding tipped it, their results could not be compared. Time plays no part, so the
+pieces of a graph are the same in every run and in every layer.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ from dataclasses import dataclass
 import torch
 from torch.fx import Node
 
+from warpsmith.capturing.regions.observing import is_integer
 from warpsmith.capturing.regions.recording import GraphUse, Traced
 from warpsmith.export.model.shipped._statements import tensors_of, value_of
 from warpsmith.tasks.tensors import span
@@ -25,6 +27,7 @@ from warpsmith.tasks.tensors import span
 MAX_NODES, MAX_SUPPORT, MAX_PRODUCTS = 64, 120, 4
 # A tensor is worth deriving anew, or keeping out of memory, if it is this many times larger than the alternative.
 _MUCH_LARGER = 4
+_CHOOSING = ("topk", "sort", "argmax", "argmin", "max", "min")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,10 @@ def size_in_bytes(node: Node, use: GraphUse) -> int:
     return elements(node, use) * max([0, *(x.itemsize for x in tensors_of(node))])
 
 
+def _has_several_results(node: Node) -> bool:
+    return isinstance(value_of(node), list | tuple)
+
+
 class _Grower:
     """`barred` nodes join no piece, and no piece grows across a view in `borders`."""
 
@@ -62,14 +69,23 @@ class _Grower:
         self.cheap = {member for cone in self.cones.values() for member in cone}
         working = [x for x in flow.nodes if x in self.usable and x not in self.views and x not in self.cheap]
         self.groups = {node: frozenset([node]) for node in working}
+        self._choices = {node for node in working if self._is_choice(node)}
 
     def _is_view(self, node: Node) -> bool:
         """Picking one of several results is no view: the call has to return tensors."""
         base = self.behaviours[node].base
         if base is None or self.flow.writes[node]:
             return False
-        is_pick = node.target is operator.getitem and isinstance(value_of(base), list | tuple)
+        is_pick = node.target is operator.getitem and _has_several_results(base)
         return not is_pick or self.behaviours[base].base is not None
+
+    def _is_choice(self, node: Node) -> bool:
+        """Indices that are made from scores, as a router's are, and then used. Rounding may tip them."""
+        if not (is_integer(value_of(node)) and self.flow.users(node)):
+            return False
+        chooser = next((x for x in self.operands(node) if _has_several_results(x)), node)
+        has_scores = any(x.is_floating_point() for operand in chooser.all_input_nodes for x in tensors_of(operand))
+        return has_scores and not self.behaviours[chooser].ops.isdisjoint(_CHOOSING)
 
     def operands(self, node: Node) -> list[Node]:
         return self.flow.statements[node].tensors
@@ -147,7 +163,10 @@ class _Grower:
         merged = frozenset().union(*(self.groups[node] for node in nodes))
         if len(merged) == len(self.groups[nodes[0]]) or len(merged) > MAX_NODES:
             return False
-        if len(self._products(merged)) > MAX_PRODUCTS or len({self.flow.modes[node] for node in merged}) > 1:
+        products, position = self._products(merged), self.flow.position
+        if len(products) > MAX_PRODUCTS or len({self.flow.modes[node] for node in merged}) > 1:
+            return False
+        if any(position[choice] < position[product] for choice in self._choices & merged for product in products):
             return False
         displaced = self.flow.displaced(core := self.with_views(merged))
         if displaced is None or self.flow.crosses_a_write(core, (), displaced):
@@ -158,7 +177,13 @@ class _Grower:
     def _merge_along(self, edges: list[tuple[Node, Node]]) -> None:
         """Two nodes with a third between them can merge only once that has joined, so it takes a few rounds."""
         position = self.flow.position
-        edges = sorted(edges, key=lambda edge: (-self.elements[edge[0]], position[edge[1]], position[edge[0]]))
+
+        def rank(edge: tuple[Node, Node]) -> tuple[bool, int, int, int]:
+            """A choice comes last, so that what sorts and counts it goes with the products that need that."""
+            producer, user = edge
+            return producer in self._choices, -self.elements[producer], position[user], position[producer]
+
+        edges = sorted(edges, key=rank)
         while sum(self._merge(*edge) for edge in edges):
             pass
 
@@ -187,6 +212,7 @@ class _Grower:
         shared = self._shared_by_layers(edges, boundaries)
         edges = [edge for edge in edges if edge[0] not in shared]
         inner = [edge for edge in edges if boundaries.isdisjoint(edge)]
+        self._merge_along([edge for edge in inner if _has_several_results(edge[0])])
         self._merge_along(inner)
         prologues = [(x, user) for x, user in edges if x not in boundaries and user in boundaries]
         self._merge_along([edge for edge in prologues if self._is_prologue(*edge)] + inner)
@@ -220,11 +246,14 @@ class _Grower:
         """`taken` are the cores of all pieces. Their nodes may be gone from a graph by the time this one is sought."""
         flow, mode = self.flow, self.flow.modes[next(iter(core))]
         support: set[Node] = set()
-        waiting = [(x, node) for node in core for x in self.operands(node)]
+        # A table that several nodes use is measured against the largest, which is taken first.
+        users = sorted(flow.in_order(core), key=self.elements.__getitem__)
+        waiting, seen = [(x, node) for node in users for x in self.operands(node)], set(core)
         while waiting:
             node, user = waiting.pop()
-            if node in core or node in support:
+            if node in seen or node in support:
                 continue
+            seen.add(node)
             is_wanted = with_cones and node in self.cones and self._shows_structure(node, user)
             if is_wanted and all(flow.can_recompute(x, mode) for x in self.cones[node]):
                 support |= self.cones[node]

@@ -12,7 +12,10 @@ from torch.utils import _pytree as pytree
 from warpsmith.oracle.operations import Operations
 from warpsmith.tasks.eager_mode import by_name
 
-_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "_scaled_mm", "_int_mm", "_transformer_encoder_layer_fwd")
+_PRODUCTS = (
+    *("mm", "addmm", "bmm", "baddbmm", "mv", "addmv"),
+    *("_scaled_mm", "_int_mm", "_grouped_mm", "_scaled_grouped_mm", "_transformer_encoder_layer_fwd"),
+)
 
 
 @dataclass
