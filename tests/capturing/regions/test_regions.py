@@ -73,13 +73,18 @@ def experts(x, router, matrices):
     return (results[order.argsort()].unflatten(0, (-1, 2)) * weights[..., None]).sum(1)
 
 
-def test_experts_take_their_routers_choice_as_an_input_and_sort_it_themselves():
+def test_experts_take_their_routers_choice_as_an_input_which_may_crowd_a_few_of_them():
+    torch.manual_seed(0)
     example = tuple(torch.randn(shape).bfloat16() for shape in ((32, 16), (4, 16), (4, 16, 16)))
     profile = profile_of(experts, example)
     scope = names_of(task := task_with(profile, "_grouped_mm"))
     (chosen,) = [x for x in scope["get_inputs"]() if not x.is_floating_point()]
     assert chosen.shape == (32, 2) and "topk(" not in task.source and "histc" in task.source
     assert "softmax" in task_with(profile, "topk").source
+
+    draws = integer_draws(task)
+    loads = [int(x.flatten().bincount().max()) for x in draws]
+    assert min(loads) < 24 and max(loads) == 32 and all((x[:, 0] != x[:, 1]).all() for x in draws)
 
 
 def test_the_ends_of_groups_stay_sorted():
@@ -392,6 +397,20 @@ def test_a_table_that_all_layers_share_does_not_set_the_first_apart():
 
     profile = profile_of(layers, (torch.randn(4, 16), torch.randn(16), torch.randn(16, 16), torch.randn(16, 16)))
     assert region_with(profile, "softmax").calls == 2
+
+
+@pytest.mark.parametrize(("with_inner", "expected"), [(3, [(4, 2)]), (1, [(1, 2), (3, 1)])])
+def test_a_layer_that_needs_a_result_fewer_than_most_is_a_place_of_their_region(with_inner, expected):
+    def layers(x, weight):
+        results = []
+        for at in range(4):
+            inner = (x @ weight).tanh()
+            x = inner.softmax(-1)
+            results += [inner] * (at < with_inner)
+        return x, *results
+
+    profile = profile_of(layers, (torch.randn(4, 16), torch.randn(16, 16)))
+    assert sorted((x.calls, len(x.sites[-1].pattern.outputs)) for x in profile.regions) == expected
 
 
 def test_an_index_that_happens_to_be_sorted_stays_so_only_where_that_is_needed():

@@ -24,6 +24,8 @@ _SMALLEST = 0.1
 _NEED_ORDER = ("searchsorted", "bucketize", "embedding_bag", "segment_reduce", "unique_consecutive", "grouped_mm")
 # With a repeated index, these have no one right result.
 _NEED_DISTINCT = ("scatter", "index_put", "_index_put_impl", "index_copy", "put")
+# These group an index by its values, and a kernel might count on groups of about one size.
+_GROUPING = ("sort", "histc", "bincount")
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Artist:
         self._bounded = bounded
         self._keeps_order = any(word in op for op in ops for word in _NEED_ORDER)
         self._keeps_distinct = any(op.rstrip("_") in _NEED_DISTINCT for op in ops)
+        self._groups = any(op in _GROUPING for op in ops)
         self._attends = any("attention" in op for op in ops)
         self.helpers: dict[str, str] = {}
         self._tensors = Tensors(self._helper)
@@ -126,6 +129,8 @@ class Artist:
                 text = f"{self._helper('in_every_row')}({text}, 1, -1)"
         elif is_free and wider.stops:
             text = f"{self._helper('or_wider')}({text}, {wider.start}, {list(wider.stops)})"
+        if self._groups and (axis := _axis_with_repeats(samples)) is not None:
+            text = f"{self._helper('lopsided')}({text}, {axis})"
         if not is_bool and (bound := _bounding_axis(samples)):
             is_sorted = all(x.value.dim() and bool((x.value.diff() >= 0).all()) for x in samples)
             text = f"({text} % {bound})" + (".sort().values" if is_sorted and self._keeps_order else "")
@@ -167,6 +172,14 @@ def density(samples: Sequence[Sample]) -> str:
         return ""
     share = statistics.fmean(float(sample.value.float().mean()) for sample in samples)
     return f", which is {share:.0%} ones in the model" if 0 < share < 1 else ""
+
+
+def _axis_with_repeats(samples: Sequence[Sample]) -> int | None:
+    """An unsorted index's longest axis, if that is longer than the index has values."""
+    x = max((sample.value for sample in samples), key=torch.numel)
+    if is_mask(samples) or len(x.unique()) >= max(x.shape, default=1) or bool((x.flatten().diff() >= 0).all()):
+        return None
+    return x.shape.index(max(x.shape))
 
 
 def _bounding_axis(samples: Sequence[Sample]) -> str | None:

@@ -2,8 +2,8 @@
 
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -233,15 +233,31 @@ def _sites(traced: Traced, device: torch.device, replaced_us: dict[str, float]) 
     return sites
 
 
+def _even_out_results(sites: Sequence[Site]) -> None:
+    """The last layer often needs a result fewer. The usual layer's call serves there too, so it is made the same."""
+    alike: dict[str, list[Site]] = defaultdict(list)
+    for site in sites:
+        alike[_structure(replace(site.pattern, outputs=()))].append(site)
+    for group in alike.values():
+        counts = Counter(site.pattern.outputs for site in group)
+        usual = max(counts, key=lambda outputs: (counts[outputs], len(outputs)))
+        for site in group:
+            if {*site.pattern.outputs} < {*usual}:
+                nodes = (*site.cut.inputs, *site.cut.lines)
+                site.cut = replace(site.cut, outputs=tuple(nodes[number] for number in usual))
+                site.pattern = replace(site.pattern, outputs=usual)
+
+
 def find(program: Program, rewrite: Rewrite | None = None, *, inductor: bool = True) -> Breakdown:
     """Compile and profile the model. Without `inductor`, or where it fails, the times are those of eager mode."""
     with compiling(program.device):
         recording = Recording(program, rewrite, inductor=inductor)
         recording.record()
-    by_structure: dict[str, list[Site]] = defaultdict(list)
     replaced_us: dict[str, float] = defaultdict(float)
-    for traced in recording.graphs:
-        for site in _sites(traced, program.device, replaced_us) if traced.uses else ():
-            by_structure[_structure(site.pattern)].append(site)
+    sites = [site for x in recording.graphs if x.uses for site in _sites(x, program.device, replaced_us)]
+    _even_out_results(sites)
+    by_structure: dict[str, list[Site]] = defaultdict(list)
+    for site in sites:
+        by_structure[_structure(site.pattern)].append(site)
     regions = [Region(key, sites, program.name) for key, sites in by_structure.items()]
     return Breakdown(recording, sorted(regions, key=lambda region: -region.room_us), dict(replaced_us))

@@ -53,6 +53,12 @@ def crowded(x: torch.Tensor) -> torch.Tensor:
     return x if torch.rand(()) < 0.75 else torch.where(torch.rand(x.shape) < share, x[..., :1], x)
 
 
+def lopsided(x: torch.Tensor, axis: int) -> torch.Tensor:
+    """Mostly x. One time in four, some or all of it repeats its first entry, as when tokens go to the same experts."""
+    is_kept = torch.rand(x.shape[axis]) > 1.5 * torch.rand(())
+    return x if torch.rand(()) < 0.75 else x.index_select(axis, torch.arange(x.shape[axis]) * is_kept)
+
+
 def sprinkled(x: torch.Tensor, value: int) -> torch.Tensor:
     """With one in fifty of its elements set to the value, but never the last."""
     is_hit = torch.rand(x.numel()) < 0.02

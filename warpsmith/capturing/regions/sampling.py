@@ -62,7 +62,7 @@ def _collect(recording: Recording, found: Sequence[Specimen]) -> None:
     ends: dict[tuple[GraphUse, Node], tuple[Specimen, Site]] = {}
     for specimen in found:
         for site in specimen.sites:
-            if site.cut is specimen.site.cut or site.traced is not specimen.site.traced:
+            if site.cut == specimen.site.cut or site.traced is not specimen.site.traced:
                 ends[site.use, site.traced.flow.in_order(site.cut.core)[-1]] = specimen, site
     wanted = {node for _, site in ends.values() for node in (*site.cut.inputs, *site.cut.outputs)}
     values: dict[Node, Any] = {}
