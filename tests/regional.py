@@ -71,12 +71,12 @@ def replacements(profile):
     return found
 
 
-def rewritten(model, found, may_guard=True, **options):
+def rewritten(model, found, guard=bool, **options):
     """The model with the replacements in, and what the pass counted."""
     counts = Counter()
 
     def backend(module, inputs):
-        counts.update(rewrite(module, found, may_guard=may_guard))
+        counts.update(rewrite(module, found, guard=guard))
         return module.forward
 
     torch.compiler.reset()

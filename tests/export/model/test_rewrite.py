@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import torch
 from regional import Encoder, padded, profile_of, region_with, replacements, rewritten
 
+from warpsmith.export.model.shipped._backend import Kernels
 from warpsmith.export.model.shipped._rewrite import REPLACED, rewrite
 
 
@@ -44,7 +46,7 @@ def test_other_sizes_are_left_to_the_compiler_and_the_certified_ones_are_found_i
 
 def test_a_size_that_is_marked_dynamic_is_not_fixed(encoder):
     model, call = Encoder(), padded(32)
-    compiled, counts = rewritten(model, encoder[0], may_guard=False)
+    compiled, counts = rewritten(model, encoder[0], guard=None)
     for tensor in call.values():
         torch._dynamo.mark_dynamic(tensor, 1)
     torch.testing.assert_close(compiled(**call), model(**call))
@@ -66,6 +68,29 @@ def test_one_graph_serves_a_whole_axis():
         call = padded(length)
         torch.testing.assert_close(compiled(**call), model(**call))
     assert outcomes(counts, region_with(profile, "softmax")) == {REPLACED: 2}
+
+
+def test_one_graph_serves_all_sizes_outside_the_ranges_even_from_the_compilers_cache(monkeypatch, tmp_path):
+    """Dynamo runs a function eagerly once it has eight."""
+
+    def product(x, y):
+        return x @ y
+
+    def example(rows, inner):
+        return torch.randn(rows, inner), torch.randn(inner, 9)
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    found = replacements(profile_of(product, example(20, 5), example(40, 7)))[0]
+    region = SimpleNamespace(name=found.region, replacements=lambda: {"": found})
+    for _ in ("cold", "warm"):
+        torch.compiler.reset()
+        kernels = Kernels("fast", [region])
+        compiled = kernels.compile(product, dynamic=True)
+        with pytest.warns(UserWarning, match="not the certified ones"):
+            for sizes in ((12, 6), (50, 6), (30, 3), (30, 10), (30, 6), (50, 3), (21, 7)):
+                call = example(*sizes)
+                torch.testing.assert_close(compiled(*call), product(*call))
+        assert sorted(kernels._outcomes.values()) == [1, 1]
 
 
 def gated(x, y):

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from ._patterns import Pattern
+from ._patterns import Guard, Pattern
 from ._rewrite import REPLACED, Replacement, rewrite
 
 NOT_FOUND = "no graph that was compiled has this region"
@@ -74,7 +74,16 @@ class _Backend:
     def __call__(self, module: GraphModule, inputs: list[Any], **settings: Any) -> Any:
         # Dynamo raises if a size that the user has marked as dynamic is guarded on.
         is_marked = any(getattr(x, "_dynamo_dynamic_indices", None) for x in inputs if isinstance(x, torch.Tensor))
-        self.kernels.rewrite(module, may_guard=not is_marked)
+        misfits: list[torch.SymBool] = []
+        self.kernels.rewrite(module, guard=None if is_marked else misfits.append)
+        compiled = self._compile(module, inputs, settings)
+        # Guarded on any earlier, they would go into Inductor's cache, which replays them a term at a time. Each way
+        # not to fit would then get a graph of its own, and after eight Dynamo runs the model eagerly.
+        for condition in misfits:
+            bool(condition)
+        return compiled
+
+    def _compile(self, module: GraphModule, inputs: list[Any], settings: Mapping[str, Any]) -> Any:
         if self.inner != "inductor":
             return torch._dynamo.lookup_backend(self.inner)(module, inputs, **settings)
         inductor = torch._TorchCompileInductorWrapper(settings.get("mode"), settings.get("options"), self.dynamic)
@@ -108,9 +117,9 @@ class Kernels:
             self._warned.add(message)
             warnings.warn(f"{self.name} {message}", stacklevel=2)
 
-    def rewrite(self, module: GraphModule, *, may_guard: bool = True) -> None:
+    def rewrite(self, module: GraphModule, *, guard: Guard | None = bool) -> None:
         replacements = [x for region in self.regions for x in region.replacements().values()]
-        self._outcomes.update(outcomes := rewrite(module, replacements, may_guard=may_guard))
+        self._outcomes.update(outcomes := rewrite(module, replacements, guard=guard))
         for region, outcome in outcomes:
             if outcome != REPLACED and (region, REPLACED) not in outcomes:
                 self.warn(f"leaves {region} to the compiler: {outcome}")

@@ -1,7 +1,9 @@
 """A region as data, and finding it again in a graph by its structure. Names of modules and variables play no part."""
 
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -14,6 +16,8 @@ from ._statements import Size, tensors_of, value_of
 
 # A size is a number, or a Python expression over the axes.
 Formula = int | str
+# It is given a condition on sizes that does not hold, and has to call bool() on it before Dynamo's backend returns.
+Guard = Callable[[torch.SymBool], object]
 
 
 @dataclass(frozen=True)
@@ -168,8 +172,8 @@ def _conditions(flow: Flow, match: Match) -> tuple[list[Any], list[Any]] | None:
     return [evaluate(formula, axes) == size for formula, size in pairs], ranges
 
 
-def sizes_fit(flow: Flow, match: Match, *, may_guard: bool) -> bool:
-    """With `may_guard`, Dynamo compiles again for a call on which the answer would differ.
+def sizes_fit(flow: Flow, match: Match, guard: Guard | None) -> bool:
+    """With a `guard`, Dynamo compiles again for a call on which the answer would differ.
 
     Without, a size must be known to be equal, and the op itself sends a call outside an axis to the reference.
     """
@@ -177,14 +181,14 @@ def sizes_fit(flow: Flow, match: Match, *, may_guard: bool) -> bool:
     if conditions is None:
         return False
     equalities, ranges = conditions
-    if not may_guard:
+    if not guard:
         return all(map(statically_known_true, equalities)) and not any(
             statically_known_true(torch.sym_not(x)) for x in ranges
         )
     if any(x is False for x in (*equalities, *ranges)):
         return False
     everything = [x for x in (*equalities, *ranges) if not statically_known_true(x)]
-    # A mismatch guards on one condition alone, so that the graph stays as general as it was.
-    if failing := [x for x in everything if not x.node.hint]:
-        return bool(failing[0])
-    return all(map(bool, everything))
+    if all(x.node.hint for x in everything):
+        return all(map(bool, everything))
+    guard(functools.reduce(operator.and_, everything))  # as one, so that a single graph serves all that do not fit
+    return False

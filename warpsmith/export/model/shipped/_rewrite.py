@@ -11,7 +11,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.fx import GraphModule, Node
 
 from ._flow import Flow
-from ._patterns import Match, Pattern, needs_gradients, sizes_fit, structural_matches
+from ._patterns import Guard, Match, Pattern, needs_gradients, sizes_fit, structural_matches
 from ._statements import value_of
 
 REPLACED = "replaced"
@@ -81,12 +81,12 @@ def _replace(
             graph.erase_node(node)
 
 
-def _objection(flow: Flow, match: Match, replacement: Replacement, may_guard: bool) -> str | None:
+def _objection(flow: Flow, match: Match, replacement: Replacement, guard: Guard | None) -> str | None:
     if needs_gradients(match) != match.pattern.gradients:
         if match.pattern.gradients:
             return "it was certified for training, and no gradients are needed"
         return "gradients are needed; call the model under torch.no_grad()"
-    if not sizes_fit(flow, match, may_guard=may_guard):
+    if not sizes_fit(flow, match, guard):
         return "its sizes, strides or device are not the certified ones"
     return replacement.unusable(value_of(match.outputs[0]).device)
 
@@ -97,7 +97,7 @@ def _precedence(replacement: Replacement) -> tuple[int, int]:
 
 
 def rewrite(
-    module: GraphModule, replacements: Sequence[Replacement], *, may_guard: bool = True
+    module: GraphModule, replacements: Sequence[Replacement], *, guard: Guard | None = bool
 ) -> Counter[tuple[str, str]]:
     """Counts the places found, by region and by outcome: REPLACED, or why not."""
     outcomes: dict[tuple[str, Node], str] = {}
@@ -113,7 +113,7 @@ def rewrite(
                 positions = [flow.position[node] for node in match.core]
                 if min(positions) <= reached or not taken.isdisjoint(match.lines):
                     continue
-                outcome = _objection(flow, match, replacement, may_guard) or REPLACED
+                outcome = _objection(flow, match, replacement, guard) or REPLACED
                 outcomes[replacement.region, match.outputs[-1]] = outcome
                 if outcome == REPLACED:
                     _replace(module, flow, match, replacement, results)
