@@ -51,7 +51,7 @@ with torch.no_grad(), warnings.catch_warnings(record=True) as said:
     import second
     torch.testing.assert_close(second.compile(model, backend="eager")(x), model(x))
     assert (second.stats()["kernel"], package.stats()["kernel"]) == (3, 6)
-assert any(f"leaves {name} to the compiler: its sizes" in str(warning.message) for warning in said)
+assert any(f"leaves {name} to the compiler in one graph: its sizes" in str(warning.message) for warning in said)
 """
 
 

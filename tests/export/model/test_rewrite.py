@@ -93,6 +93,14 @@ def test_one_graph_serves_all_sizes_outside_the_ranges_even_from_the_compilers_c
         assert sorted(kernels._outcomes.values()) == [1, 1]
 
 
+def test_regions_that_are_left_for_one_reason_get_one_warning(encoder):
+    regions = [SimpleNamespace(name=x.region, replacements=lambda x=x: {"": x}) for x in encoder[0]]
+    with pytest.warns(UserWarning, match="not the certified ones") as warnings:
+        Kernels("fast", regions).compile(Encoder(), backend="eager")(**padded(20))
+    (warning,) = warnings
+    assert len(regions) > 1 and all(x.name in str(warning.message) for x in regions)
+
+
 def gated(x, y):
     scaled = x.exp() * 2
     return (scaled + y).tanh()

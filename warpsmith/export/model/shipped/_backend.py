@@ -1,7 +1,7 @@
 """torch.compile with a graph pass in front of its backend, and the counts of what that pass did."""
 
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial, wraps
@@ -120,9 +120,12 @@ class Kernels:
     def rewrite(self, module: GraphModule, *, guard: Guard | None = bool) -> None:
         replacements = [x for region in self.regions for x in region.replacements().values()]
         self._outcomes.update(outcomes := rewrite(module, replacements, guard=guard))
+        left: dict[str, list[str]] = defaultdict(list)
         for region, outcome in outcomes:
-            if outcome != REPLACED and (region, REPLACED) not in outcomes:
-                self.warn(f"leaves {region} to the compiler: {outcome}")
+            if (region, REPLACED) not in outcomes:
+                left[outcome].append(region)
+        for reason, regions in left.items():
+            self.warn(f"leaves {', '.join(regions)} to the compiler in one graph: {reason}")
 
     def waiting_in(self, module: GraphModule) -> str | None:
         """A region in the graph whose kernel cannot be captured."""
