@@ -101,8 +101,23 @@ def test_a_model_goes_through_a_batch_to_a_package_that_needs_only_torch(acceler
     assert done.returncode == 0, done.stderr
 
 
-def test_the_packages_own_test_checks_the_whole_model(accelerated):
+# Its first call takes another way, as one that fills a cache does.
+LAZY = """
+usual = Layer.forward
+
+def forward(self, x):
+    was_warm, self.is_warm = self.is_warm, True
+    return usual(self, x) if was_warm else self.down(self.up(x).view(-1, 8, 256).amax(-1) * 2)
+
+Layer.forward, Layer.is_warm = forward, False
+"""
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_the_packages_own_test_checks_the_whole_model(accelerated, is_lazy, monkeypatch):
     cli, _ = accelerated
+    if is_lazy:
+        monkeypatch.setenv("MODEL", f"{cli.folder / cli.write('lazy.py', MODEL + LAZY)}:make")
     test = "fast_sequential.test_model.WholeModel.test_every_kernel_is_reached_and_the_answers_are_the_same"
     done = subprocess.run(
         [sys.executable, "-m", "unittest", test], cwd=cli.folder / "out", text=True, capture_output=True

@@ -148,11 +148,23 @@ def test_a_gain_is_a_sure_one_in_time_or_one_in_memory_at_the_same_speed(time_us
     assert is_gain(times) == is_kept
 
 
-def test_a_wrong_kernel_is_caught_on_the_real_values_though_the_models_output_hides_it():
-    def faint(x, weight):
-        return x + (x.tanh() * 2) @ weight
+def faint(x, weight):
+    return x + (x.tanh() * 2) @ weight
 
-    profile = profile_of(faint, (torch.randn(8, 8), torch.randn(8, 8) * 1e-9))
+
+class FaintOnceWarm(torch.nn.Module):
+    """Its first call takes another way, as one that fills a cache does."""
+
+    is_warm = False
+
+    def forward(self, x, weight):
+        was_warm, self.is_warm = self.is_warm, True
+        return faint(x, weight) if was_warm else x + 0
+
+
+@pytest.mark.parametrize("model", [faint, FaintOnceWarm()])
+def test_a_wrong_kernel_is_caught_on_the_real_values_though_the_models_output_hides_it(model):
+    profile = profile_of(model, (torch.randn(8, 8), torch.randn(8, 8) * 1e-9))
     written = write_task(profile.recording, region_with(profile, "tanh"))
 
     def audited(factor):

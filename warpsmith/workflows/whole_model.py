@@ -45,6 +45,13 @@ class _Repeatable(torch.nn.Module):
             return checking.answers(self.version, Example(args, kwargs), Example(*fresh(args, kwargs)))
 
 
+def _settled(program: Program, model: Version) -> Version:
+    """Run until it has its lasting graphs. A second size changes them, as does a cache that the first call fills."""
+    for _ in range(2):
+        one_pass(model, program.calls, program.device)
+    return model
+
+
 def _is_random(program: Program) -> bool:
     def states() -> list[torch.Tensor]:
         return [torch.get_rng_state(), *([torch.cuda.get_rng_state(program.device)] if gpus else [])]
@@ -99,7 +106,7 @@ def audit(program: Program, region: Installed, written: RegionTask, tolerance: f
 
     before = region.package.stats()
     with compiling(program.device):
-        one_pass(program.version(partial(torch.compile, backend=backend)), program.calls, program.device)
+        _settled(program, program.version(partial(torch.compile, backend=backend)))
     after = region.package.stats()
     if after["kernel"] == before["kernel"]:
         reasons = [
@@ -110,12 +117,9 @@ def audit(program: Program, region: Installed, written: RegionTask, tolerance: f
 
 
 def _version(program: Program, name: str, compile: Compile) -> Version:
-    """Compiled, and run until Dynamo has settled on its graphs."""
     model = program.version(partial(compile, mode=MODES[name]) if MODES[name] else None)
     with sharing(program.device).staying() if name == MAX_AUTOTUNE else contextlib.nullcontext():
-        for _ in range(2):
-            one_pass(model, program.calls, program.device)
-    return model
+        return _settled(program, model)
 
 
 def runnable(

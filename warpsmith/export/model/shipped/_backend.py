@@ -139,7 +139,8 @@ class Kernels:
         """With graph breaks, only now is it known that a region is in none of the graphs."""
         seen = {region for region, _ in self._outcomes}
         if missing := [region.name for region in self.regions if region.name not in seen]:
-            self.warn(f"does not find {', '.join(missing)} in this model, as torch {torch.__version__} traces it")
+            names = ", ".join(missing)
+            self.warn(f"does not find {names} in this model's first call, as torch {torch.__version__} traces it")
 
     def compile(self, model: Any, **options: Any) -> Any:
         backend = _Backend(self, options.pop("backend", None) or "inductor", options.get("dynamic"))

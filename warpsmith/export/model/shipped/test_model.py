@@ -57,7 +57,7 @@ class WholeModel(unittest.TestCase):
         original = self.version()
         changed = self.version(functools.partial(self.package.compile, options={"fallback_random": True}))
         allowed = max(3 * self.card["error"], self.card["tolerance"])
-        for call in self.calls:
+        for call in self.calls * 2:  # a model that fills a cache has another graph from then on
             for value, right in zip(_results(changed, call), _results(original, call), strict=True):
                 self.assertLessEqual(float((value - right).norm()), allowed * float(right.norm()))
         for name, counts in self.package.stats()["regions"].items():
