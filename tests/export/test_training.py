@@ -3,6 +3,7 @@
 import copy
 import gc
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
+from warpsmith.export.model.shipped._backend import Installed
 from warpsmith.records import Task
 
 pytestmark = pytest.mark.filterwarnings("ignore:sine_kernel")
@@ -247,6 +249,18 @@ def test_torch_export_keeps_the_kernel_and_is_right_outside_the_range(package, t
         inputs, before = (draw(3, size, 32), draw(size, 32)), package.stats()["kernel"]
         torch.testing.assert_close(program.module()(*inputs), plain(*inputs))
         assert package.stats()["kernel"] == before + calls
+
+
+def test_the_op_itself_leaves_a_gradient_that_was_not_certified_to_the_reference(package):
+    (op,), x, gain, before = package._swap.guard.ops, draw(2, 7, 32), draw(32), package.stats()["kernel"]
+    with torch.enable_grad():
+        shift = draw(7, 32, requires_grad=True)
+        (gradient,) = torch.autograd.grad(op.overload(x, shift, [gain]).sum(), shift)
+    torch.testing.assert_close(gradient, ((x + shift.detach()).cos() * gain).sum(0))
+    assert package.stats()["kernel"] == before
+
+    pattern = SimpleNamespace(inputs=(x, shift))
+    assert Installed("sine", package, {"one": pattern}).replacements()["one"].frozen == [1]
 
 
 @pytest.mark.parametrize(

@@ -320,6 +320,21 @@ def test_training_gives_tasks_with_gradients_and_leaves_dropout_to_the_compiler(
     assert all(x.grad is None for x in model.parameters())
 
 
+def test_a_frozen_weight_has_no_gradient_in_the_task_and_adds_none_to_the_floor():
+    def region(frozen):
+        model = nn.Sequential(*(nn.Sequential(nn.Linear(512, 512), nn.Tanh()) for _ in range(2)))
+        for at in frozen:
+            model[at][0].weight.requires_grad_(False)
+        profile = profile_of(model, torch.randn(512, 512), train=True)
+        inputs = names_of(task_with(profile, "tanh"))["get_inputs"]()
+        return [x.requires_grad for x in inputs], [site.floor_us for site in region_with(profile, "tanh").sites]
+
+    marks, floors = region(frozen=(0, 1))
+    assert marks == [True, False, True]  # the second layer needs its input's gradient, though the first does not
+    assert floors[1] == pytest.approx(2 * floors[0])
+    assert not any(region(frozen=(0,))[0])  # with no mark, every float has a gradient
+
+
 def test_where_inductor_fails_the_times_are_those_of_eager_mode(monkeypatch):
     def fail(*args):
         raise TypeError("unsupported operand")

@@ -60,6 +60,18 @@ def test_a_kernel_without_gradients_steps_aside_when_they_are_needed(encoder):
     assert outcomes(counts, encoder[1]) == {"gradients are needed; call the model under torch.no_grad()": 2}
 
 
+@pytest.mark.parametrize("is_frozen", [True, False])
+def test_a_kernel_for_a_frozen_weight_steps_aside_when_that_is_trained(is_frozen):
+    model, x = torch.nn.Linear(8, 8), torch.randn(4, 8)
+    found = [dataclasses.replace(each, frozen=[1]) for each in replacements(profile_of(model, x, train=True))]
+    model.weight.requires_grad_(not is_frozen)
+    compiled, counts = rewritten(lambda x: model(x), found)
+    with torch.enable_grad():
+        compiled(x)
+    ((_, outcome),) = counts
+    assert outcome == REPLACED if is_frozen else "was frozen when the package was made" in outcome
+
+
 def test_one_graph_serves_a_whole_axis():
     model = Encoder()
     profile = profile_of(model, padded(16), padded(40))

@@ -18,11 +18,11 @@ from warpsmith.capturing.regions.program import Program
 from warpsmith.capturing.regions.recording import GraphUse, Recording, Rewrite, Traced, compiling
 from warpsmith.capturing.regions.sharing import sharing
 from warpsmith.export.model.shipped._patterns import Pattern
-from warpsmith.export.model.shipped._statements import name_of, value_of
+from warpsmith.export.model.shipped._statements import name_of, tensors_of, value_of
 from warpsmith.judge.roofline import measure_ceilings, roofline_at
 from warpsmith.text import digest, duration, shorten
 
-# Forward and backward together do about three times the arithmetic of the forward, and move three times the bytes.
+# Forward and backward together move about three times the bytes of the forward.
 _TRAINING_FACTOR = 3
 # The user is told if more than this share of the time is in no region.
 _MUCH_OUTSIDE = 0.5
@@ -39,6 +39,15 @@ def _ceilings(device: torch.device) -> tempfile.TemporaryDirectory[str]:
 
 def _operations(nodes: Iterable[Node], use: GraphUse) -> Counter[str]:
     return sum((Counter(use.behaviours[node].operations) for node in nodes), Counter[str]())
+
+
+def _operations_with_backward(nodes: Iterable[Node], use: GraphUse) -> Counter[str]:
+    """A product is done once more for each of its factors that needs a gradient, which a frozen weight does not."""
+    repeated = []
+    for node in nodes:
+        factors = [x for operand in node.all_input_nodes for x in tensors_of(operand) if x.dim() > 1]
+        repeated += [node] * (1 + min(2, sum(x.requires_grad for x in factors)))
+    return _operations(repeated, use)
 
 
 def _floor_us(device: torch.device, size: int, operations: Counter[str]) -> float:
@@ -225,8 +234,11 @@ def _sites(traced: Traced, device: torch.device, replaced_us: dict[str, float]) 
         use, cut = site.use, site.cut
         site.time_us = sum(times[use][node] / sharers[node] for node in cut.lines)
         site.spans = [span for nodes, span in use.steps if not nodes.isdisjoint(cut.core)]
-        repeats = use.count * (_TRAINING_FACTOR if site.pattern.gradients else 1)
-        site.floor_us = max(1e-3, repeats * _floor_us(device, site.least_bytes, _operations(cut.core, use)))
+        if site.pattern.gradients:
+            once_us = _floor_us(device, _TRAINING_FACTOR * site.least_bytes, _operations_with_backward(cut.core, use))
+        else:
+            once_us = _floor_us(device, site.least_bytes, _operations(cut.core, use))
+        site.floor_us = max(1e-3, use.count * once_us)
     for node in traced.flow.nodes:
         if "region" in node.meta:
             replaced_us[node.meta["region"]] += sum(by_node[node] for by_node in times.values())

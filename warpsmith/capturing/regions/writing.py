@@ -93,6 +93,14 @@ class _TaskWriter:
         self._settings: dict[tuple[Any, ...], str] = {}
         self._name_differing_sizes()
 
+    @cached_property
+    def _marked(self) -> set[int]:
+        """The inputs that need a gradient in any layer. Empty if that is all the floats, as a task assumes."""
+        sites = self._region.sites if self._pattern.gradients else []
+        needed = {at for site in sites for at, node in enumerate(site.cut.inputs) if value_of(node).requires_grad}
+        floats = {at for at, node in enumerate(self._site.cut.inputs) if value_of(node).is_floating_point()}
+        return set() if floats <= needed else needed
+
     def _name_differing_sizes(self) -> None:
         """A size that differs between workloads is read from an input's shape, or else given to the constructor."""
         patterns, lengths = [specimen.site.pattern for specimen in self._specimens], {}
@@ -154,6 +162,7 @@ class _TaskWriter:
                 text = self._artist.draw(site.pattern.inputs[at], samples, wider.get(at), need, is_weight=is_weight)
             except SetupError as error:
                 raise SetupError(f"its input {name} {error}") from None
+            text = f"({text}).requires_grad_()" if at in self._marked else text
             lines.append(f"    {ast.unparse(ast.parse(text))},  # {name}{density(samples)}\n")
         return f"return [\n{''.join(lines)}]"
 

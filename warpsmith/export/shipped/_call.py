@@ -13,6 +13,7 @@ from ._reference import CertifiedModel
 from ._tensors import span
 
 SECOND_DERIVATIVE = "a second derivative through the kernel was not certified; unswap() the module for that"
+OTHER_GRADIENT = "a tensor needs a gradient that was not certified"
 
 
 def _overlap(one: torch.Tensor, other: torch.Tensor) -> bool:
@@ -38,6 +39,8 @@ class Caller:
         forms = placeholders(workload.inputs)
         self._inputs = [at for at, form in enumerate(forms) if isinstance(form, Tensor)]
         self._written = [at for at, form in enumerate(forms) if isinstance(form, Tensor) and form.written]
+        all_forms = [*forms, *workload.weights.values()]
+        self.differentiable = [at for at, form in enumerate(all_forms) if isinstance(form, Tensor) and form.gradient]
         self._is_flat = all(isinstance(form, (Tensor, Number)) for form in workload.inputs)
         self._verified: dict[int, list[Any]] = {}
 
@@ -108,6 +111,10 @@ class Caller:
                 given[at].copy_(leaves[at])
             torch.autograd.graph.increment_version(given[at])
         return result
+
+
+def needs_other_gradients(values: Sequence[Any], differentiable: Sequence[int]) -> bool:
+    return needs_gradients([x for at, x in enumerate(values) if at not in differentiable], ())
 
 
 def needs_gradients(leaves: Sequence[Any], tensors: Sequence[Any]) -> bool:

@@ -11,7 +11,7 @@ from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from . import _recent, _stats, _task
-from ._call import Caller, needs_gradients
+from ._call import OTHER_GRADIENT, Caller, needs_gradients, needs_other_gradients
 from ._facts import Check
 from ._forms import Tensor, Workload, fill, pairs, placeholders
 from ._kernel import Keeps, lock
@@ -103,12 +103,8 @@ class Guard:
         if needs_gradients(leaves, tensors):
             if not workload.gradients:
                 return "gradients are needed; call it under torch.no_grad(), or certify it with GRADIENTS"
-            forms = [*placeholders(workload.inputs), *workload.weights.values()]
-            for at, value in enumerate((*leaves, *tensors)):
-                if isinstance(value, torch.Tensor) and value.requires_grad:
-                    form = forms[at] if at < len(forms) else None
-                    if not (isinstance(form, Tensor) and form.gradient):
-                        return "a tensor needs a gradient that was not certified"
+            if needs_other_gradients((*leaves, *tensors), op.caller.differentiable):
+                return OTHER_GRADIENT
         certified = workload.autocast[0] if workload.autocast else None
         if torch.is_autocast_enabled(self.device.type) and torch.get_autocast_dtype(self.device.type) != certified:
             return "autocast is on, and the kernel was not certified with that --precision"

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from . import _stats
-from ._call import SECOND_DERIVATIVE, Caller, needs_gradients
+from ._call import OTHER_GRADIENT, SECOND_DERIVATIVE, Caller, needs_gradients, needs_other_gradients
 from ._op import Op, library
 from ._tape import Tape, holders
 from ._tensors import is_shared
@@ -60,6 +60,12 @@ class TrainingOp(Op):
         found = iter(self._second(*leaves, tensors, ctx.wanted, list(cotangents[:-1]), ticket))
         gradients = [next(found) if is_wanted else None for is_wanted in ctx.wanted]
         return *gradients[: len(leaves)], gradients[len(leaves) :], None, None
+
+    def _admit(self, leaves: Sequence[Any], tensors: list[torch.Tensor]) -> tuple[torch.device, str]:
+        """An exported program may be asked for any gradient."""
+        device, reason = super()._admit(leaves, tensors)
+        is_other = needs_other_gradients((*leaves, *tensors), self.caller.differentiable)
+        return device, OTHER_GRADIENT if is_other else reason
 
     def _record(self, tape: Tape, values: Sequence[Any]) -> list[Any]:
         count = len(self._inputs)

@@ -57,10 +57,11 @@ class Installed:
         found = self.package._swap.guard.ops
         # Workloads that differ only along their axes share one op.
         ops = dict.fromkeys(workloads, found[0]) if len(found) == 1 else dict(zip(workloads, found, strict=True))
-        return {
-            name: Replacement(self.name, pattern, ops[name].overload, partial(_unusable, self.package, ops[name]))
-            for name, pattern in self.patterns.items()
-        }
+        return {name: self._replacement(pattern, ops[name]) for name, pattern in self.patterns.items()}
+
+    def _replacement(self, pattern: Pattern, op: Any) -> Replacement:
+        frozen = [at for at in range(len(pattern.inputs)) if at not in op.caller.differentiable]
+        return Replacement(self.name, pattern, op.overload, partial(_unusable, self.package, op), frozen)
 
 
 @dataclass(frozen=True)

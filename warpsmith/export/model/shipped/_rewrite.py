@@ -21,13 +21,14 @@ REPLACED = "replaced"
 class Replacement:
     """`op` takes the pattern's inputs and an empty list of weights, and returns its outputs.
 
-    `unusable` says why it cannot run on a device, if so.
+    `unusable` says why it cannot run on a device, if so. It gives no gradient for the inputs in `frozen`.
     """
 
     region: str
     pattern: Pattern
     op: Callable[..., Any]
     unusable: Callable[[torch.device], str | None] = lambda device: None
+    frozen: Sequence[int] = ()
 
 
 def _hint(size: Any) -> int:
@@ -86,6 +87,8 @@ def _objection(flow: Flow, match: Match, replacement: Replacement, guard: Guard 
         if match.pattern.gradients:
             return "it was certified for training, and no gradients are needed"
         return "gradients are needed; call the model under torch.no_grad()"
+    if match.pattern.gradients and any(value_of(match.inputs[at]).requires_grad for at in replacement.frozen):
+        return "it needs the gradient of an input that was frozen when the package was made"
     if not sizes_fit(flow, match, guard):
         return "its sizes, strides or device are not the certified ones"
     return replacement.unusable(value_of(match.outputs[0]).device)
