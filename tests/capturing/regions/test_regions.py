@@ -335,6 +335,13 @@ def test_a_frozen_weight_has_no_gradient_in_the_task_and_adds_none_to_the_floor(
     assert not any(region(frozen=(0,))[0])  # with no mark, every float has a gradient
 
 
+def test_a_frozen_weight_stays_so_beside_a_trained_one_of_another_size():
+    model = nn.Sequential(nn.Linear(16, 8, bias=False), nn.Linear(8, 8, bias=False).requires_grad_(False))
+    scope = names_of(task_with(profile_of(model, torch.randn(4, 16), train=True), "linear"))
+    marks = [[x.requires_grad for x in scope["get_inputs"](name)] for name in scope["WORKLOADS"]]
+    assert marks == [[False, True], [True, False]]
+
+
 def test_where_inductor_fails_the_times_are_those_of_eager_mode(monkeypatch):
     def fail(*args):
         raise TypeError("unsupported operand")

@@ -82,6 +82,14 @@ def _widens_integers(node: Node) -> bool:
     return is_position and node.target in ("to", "float") and value_of(node).dtype == torch.float32
 
 
+def _marked_inputs(specimen: Specimen) -> set[int]:
+    """Those that need a gradient in any of its layers. Empty if that is all the floats, as a task assumes."""
+    sites = specimen.sites if specimen.site.pattern.gradients else []
+    needed = {at for site in sites for at, node in enumerate(site.cut.inputs) if value_of(node).requires_grad}
+    floats = {at for at, node in enumerate(specimen.site.cut.inputs) if value_of(node).is_floating_point()}
+    return set() if floats <= needed else needed
+
+
 class _TaskWriter:
     def __init__(self, region: Region, found: Sequence[Specimen], *, bounded: bool) -> None:
         self._region, self._specimens, self._site = region, found, found[0].site
@@ -92,14 +100,6 @@ class _TaskWriter:
         self._sizes: dict[tuple[int, int], str] = {}
         self._settings: dict[tuple[Any, ...], str] = {}
         self._name_differing_sizes()
-
-    @cached_property
-    def _marked(self) -> set[int]:
-        """The inputs that need a gradient in any layer. Empty if that is all the floats, as a task assumes."""
-        sites = self._region.sites if self._pattern.gradients else []
-        needed = {at for site in sites for at, node in enumerate(site.cut.inputs) if value_of(node).requires_grad}
-        floats = {at for at, node in enumerate(self._site.cut.inputs) if value_of(node).is_floating_point()}
-        return set() if floats <= needed else needed
 
     def _name_differing_sizes(self) -> None:
         """A size that differs between workloads is read from an input's shape, or else given to the constructor."""
@@ -162,7 +162,7 @@ class _TaskWriter:
                 text = self._artist.draw(site.pattern.inputs[at], samples, wider.get(at), need, is_weight=is_weight)
             except SetupError as error:
                 raise SetupError(f"its input {name} {error}") from None
-            text = f"({text}).requires_grad_()" if at in self._marked else text
+            text = f"({text}).requires_grad_()" if at in _marked_inputs(specimen) else text
             lines.append(f"    {ast.unparse(ast.parse(text))},  # {name}{density(samples)}\n")
         return f"return [\n{''.join(lines)}]"
 
