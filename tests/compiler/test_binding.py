@@ -1,9 +1,13 @@
 """The light binding beside the stock one, on one source and the same arguments."""
 
+import json
 import subprocess
 import sys
 
 from warpsmith.compiler.builder import build
+from warpsmith.compiler.flags import sort_flags
+from warpsmith.compiler.host import Host
+from warpsmith.compiler.process import symbols
 from warpsmith.compiler.spec import Spec
 from warpsmith.worker.harness_build import build_harness
 
@@ -62,3 +66,13 @@ def test_arguments_results_and_errors_are_the_stock_bindings(compiler):
     libraries = [compiler.cache.root / "entries" / extension.library for extension in (light, stock)]
     command = [sys.executable, "-c", COMPARE, build_harness(compiler), *libraries, *FUNCTIONS]
     assert subprocess.check_output(command, text=True).splitlines() == ["same"] * 24 * len(FUNCTIONS)
+
+
+def test_a_piece_that_gcc_splits_off_a_modules_entry_is_not_taken_for_the_module(compiler, tmp_path):
+    source = 'extern "C" { void* make(); void* PyInit_own() { try { return make(); } catch (...) { return 0; } } }'
+    command = ["g++", "-O2", "-shared", "-fPIC", "-xc++", "-", "-o", tmp_path / "host.so"]
+    subprocess.run(command, input=source, text=True, check=True)
+    assert "PyInit_own.cold" in [symbol.name for symbol in symbols(tmp_path / "host.so")]
+    spec = Spec.from_call(("own", source), {})
+    Host(compiler, spec, None, sort_flags(spec, "", compiler.toolchain.torch.standard))._describe(tmp_path)
+    assert json.loads((tmp_path / "host.json").read_text())["module"] == "own"

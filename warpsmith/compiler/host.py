@@ -180,7 +180,9 @@ class Host:
             if signature.partition("(")[0] in functions:
                 raise CompileError(f"error: {signature} is declared, but no definition has that signature")
         defined = [symbol for symbol in listed if symbol.kind != "U"]
-        modules = [symbol.name.removeprefix("PyInit_") for symbol in defined if symbol.name.startswith("PyInit_")]
+        # An optimised function also has local symbols, such as PyInit_name.cold.
+        exported = [symbol.name for symbol in defined if symbol.kind == "T"]
+        modules = [name.removeprefix("PyInit_") for name in exported if name.startswith("PyInit_")]
         stubs = sorted(stub_symbols({symbol.name for symbol in defined}))
         if not {*stubs} <= {symbol.name for symbol in defined if symbol.kind in "TW"}:
             raise Unsupported("a kernel that is not visible outside its file")
