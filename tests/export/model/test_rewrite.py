@@ -8,6 +8,7 @@ import pytest
 import torch
 from regional import Encoder, padded, profile_of, region_with, replacements, rewritten
 
+from warpsmith.capturing.regions.finding import find
 from warpsmith.export.model.shipped._backend import Kernels
 from warpsmith.export.model.shipped._rewrite import REPLACED, rewrite
 
@@ -233,6 +234,15 @@ def test_work_on_both_sides_of_a_shared_view_is_replaced_in_any_order(function, 
     torch.compiler.reset()
     torch.testing.assert_close(torch.compile(function, backend=one_by_one)(*example), function(*example))
     assert set(counts) == {(name, REPLACED) for name in regions} and all(seen)
+
+
+def test_a_kernel_leaves_its_neighbours_the_regions_that_they_were():
+    """Or the next wave would ask for their kernels again, under other names."""
+    profile = profile_of(Encoder(), padded(32))
+    gelu = region_with(profile, "gelu")
+    (found,) = [x for x in replacements(profile) if x.region == gelu.name]
+    again = find(profile.recording.program, lambda module: rewrite(module, [found]), inductor=False)
+    assert {x.name for x in again.regions} == {x.name for x in profile.regions} - {gelu.name}
 
 
 def test_a_region_under_autocast_is_judged_and_found_under_autocast():

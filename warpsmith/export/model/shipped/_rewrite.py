@@ -44,6 +44,8 @@ def _call(module: GraphModule, function: Callable[..., Any], *args: Any) -> Node
 
 def _laid_out_as(module: GraphModule, node: Node, original: torch.Tensor) -> Node:
     """A later `view` may count on the order of the original's axes in memory."""
+    if [*map(_hint, value_of(node).stride())] == [*map(_hint, original.stride())]:
+        return node  # needless views would become a part of the next region, and change it
     order = sorted(range(original.dim()), key=lambda axis: -_hint(original.stride(axis)))
     ordered = _call(module, torch.permute, node, order)
     dense = module.graph.call_method("contiguous", (ordered,))
