@@ -273,14 +273,15 @@ def cuts(traced: Traced) -> list[Cut]:
     while True:
         grower = _Grower(traced, barred, borders)
         groups = grower.grow()
-        cores = [grower.with_views(group) for group in groups]
         foreign = {x for group in groups for x in group if any(flow.creator[y] not in group for y in flow.writes[x])}
         if foreign:
             barred |= foreign
-        elif unfit := {x for core in cores for x in flow.outputs(core) if not grower.can_return(x)}:
-            borders |= unfit
-        else:
+            continue
+        cores = [grower.with_views(group) for group in groups]
+        unfit = {x for core in cores for x in flow.outputs(core) if not grower.can_return(x)}
+        if not unfit:
             break
+        borders |= unfit
     taken, found = set().union(*cores), []
     for core in cores:
         for with_cones in (True, False):

@@ -152,6 +152,7 @@ class _TaskWriter:
         """The statement that returns one workload's inputs."""
         model = self._instance(_names_in(f"import math\n{_TORCH_IMPORTS}\n{self._model()}"), specimen)
         site, lines, wider = specimen.site, [], self._wider(model, specimen)
+        marked = _marked_inputs(specimen)
         for at, (name, node) in enumerate(zip(self._arguments, site.cut.inputs, strict=True)):
             if value_of(node).device.type != site.pattern.device:
                 raise SetupError(f"its input {name} is on another device than the model")
@@ -162,7 +163,7 @@ class _TaskWriter:
                 text = self._artist.draw(site.pattern.inputs[at], samples, wider.get(at), need, is_weight=is_weight)
             except SetupError as error:
                 raise SetupError(f"its input {name} {error}") from None
-            text = f"({text}).requires_grad_()" if at in _marked_inputs(specimen) else text
+            text = f"({text}).requires_grad_()" if at in marked else text
             lines.append(f"    {ast.unparse(ast.parse(text))},  # {name}{density(samples)}\n")
         return f"return [\n{''.join(lines)}]"
 
