@@ -32,7 +32,7 @@ NAMES = [*AVERAGED, "mamba2", "llama_generate", "llama_train"]
 # These need much of the GPU's memory, and a process keeps its own while it waits for its turn.
 ALONE = ["mamba2", "llama_train"]
 REPLIES = Path(__file__).with_name("replies")
-# How many of each model's regions to take, to reach those with replies. T5's third and fourth are about equal.
+# How many of each model's regions to take, to reach those with replies. T5 has one to spare, in case ranks differ.
 REGIONS = dict.fromkeys(NAMES, 2) | {"t5": 4, "swin": 3, "mamba2": 1, "llama_generate": 6}
 
 

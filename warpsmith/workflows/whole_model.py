@@ -46,7 +46,7 @@ class _Repeatable(torch.nn.Module):
 
 
 def _settled(program: Program, model: Version) -> Version:
-    """Run until it has its lasting graphs. A second size changes them, as does a cache that the first call fills."""
+    """Run it twice, since Dynamo compiles again after a second size, or once the first call has filled a cache."""
     for _ in range(2):
         one_pass(model, program.calls, program.device)
     return model

@@ -175,7 +175,7 @@ def density(samples: Sequence[Sample]) -> str:
 
 
 def _axis_with_repeats(samples: Sequence[Sample]) -> int | None:
-    """An unsorted index's longest axis, if that is longer than the index has values."""
+    """The longest axis of an unsorted index, if there are too few distinct values to fill it without repeats."""
     x = max((sample.value for sample in samples), key=torch.numel)
     if is_mask(samples) or len(x.unique()) >= max(x.shape, default=1) or bool((x.flatten().diff() >= 0).all()):
         return None

@@ -42,7 +42,7 @@ def _operations(nodes: Iterable[Node], use: GraphUse) -> Counter[str]:
 
 
 def _operations_with_backward(nodes: Iterable[Node], use: GraphUse) -> Counter[str]:
-    """A product is done once more for each of its factors that needs a gradient, which a frozen weight does not."""
+    """The backward pass repeats a product once for each factor that needs a gradient. A frozen weight needs none."""
     repeated = []
     for node in nodes:
         factors = [x for operand in node.all_input_nodes for x in tensors_of(operand) if x.dim() > 1]
@@ -246,7 +246,10 @@ def _sites(traced: Traced, device: torch.device, replaced_us: dict[str, float]) 
 
 
 def _even_out_results(sites: Sequence[Site]) -> None:
-    """The last layer often needs a result fewer. The usual layer's call serves there too, so it is made the same."""
+    """Give a site that uses only some of the usual outputs all of them, so that it joins the usual region.
+
+    The last layer often has no use for its residual, and the other layers' kernel serves there as well.
+    """
     alike: dict[str, list[Site]] = defaultdict(list)
     for site in sites:
         alike[_structure(replace(site.pattern, outputs=()))].append(site)

@@ -2,9 +2,11 @@
 
 Nodes are merged across the largest tensors first, since those cost the most to keep in memory. A product with a weight
 is a boundary, because a library already runs it well: it may start a piece, with the work that follows as its epilogue,
-but joins what comes before only if that is far larger than its result. A choice, such as a router's, is parted from
-the products that follow it: where rounding tipped it, their results could not be compared. Time plays no part, so the
-pieces of a graph are the same in every run and in every layer.
+but joins what comes before only if that is far larger than its result. Time plays no part, so the pieces of a graph
+are the same in every run and in every layer.
+
+A choice is an index that is computed from scores, such as a router's top k. It never shares a piece with a product
+that follows it: at a near tie, a right kernel may pick another expert than the reference, and whole rows would differ.
 """
 
 import contextlib
@@ -80,7 +82,7 @@ class _Grower:
         return not is_pick or self.behaviours[base].base is not None
 
     def _is_choice(self, node: Node) -> bool:
-        """Indices that are made from scores, as a router's are, and then used. Rounding may tip them."""
+        """Whether it holds the indices from a topk, argmax or the like over floats, and something uses them."""
         if not (is_integer(value_of(node)) and self.flow.users(node)):
             return False
         chooser = next((x for x in self.operands(node) if _has_several_results(x)), node)
@@ -179,7 +181,7 @@ class _Grower:
         position = self.flow.position
 
         def rank(edge: tuple[Node, Node]) -> tuple[bool, int, int, int]:
-            """A choice comes last, so that what sorts and counts it goes with the products that need that."""
+            """Edges from a choice come last, so that sorting tokens by expert joins the experts and not the router."""
             producer, user = edge
             return producer in self._choices, -self.elements[producer], position[user], position[producer]
 
@@ -212,6 +214,7 @@ class _Grower:
         shared = self._shared_by_layers(edges, boundaries)
         edges = [edge for edge in edges if edge[0] not in shared]
         inner = [edge for edge in edges if boundaries.isdisjoint(edge)]
+        # First join each tuple to the nodes that index it, since no piece can take or return a tuple.
         self._merge_along([edge for edge in inner if _has_several_results(edge[0])])
         self._merge_along(inner)
         prologues = [(x, user) for x, user in edges if x not in boundaries and user in boundaries]
@@ -228,7 +231,7 @@ class _Grower:
         return list(dict.fromkeys(self.groups.values()))
 
     def can_return(self, node: Node) -> bool:
-        """A call returns dense tensors. So it cannot return a `split`'s tuple, or a slice with the strides it had."""
+        """A region's op returns dense tensors, so neither the tuple from a `split` nor a view with gaps."""
         if node not in self.views:
             return True
         value = value_of(node)
@@ -246,7 +249,7 @@ class _Grower:
         """`taken` are the cores of all pieces. Their nodes may be gone from a graph by the time this one is sought."""
         flow, mode = self.flow, self.flow.modes[next(iter(core))]
         support: set[Node] = set()
-        # A table that several nodes use is measured against the largest, which is taken first.
+        # Whether a table is recomputed depends on its user's size. The largest user is popped first, and decides.
         users = sorted(flow.in_order(core), key=self.elements.__getitem__)
         waiting, seen = [(x, node) for node in users for x in self.operands(node)], set(core)
         while waiting:

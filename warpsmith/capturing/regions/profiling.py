@@ -33,7 +33,7 @@ def mark(label: str) -> None:
 
 
 def mark_backward(label: str, value: Any) -> None:
-    """Have the steps of `value`'s backward pass make this mark, but for those that were given one before."""
+    """Hook the autograd nodes behind `value` to make this mark when they run. Those already hooked keep theirs."""
     waiting: list[Any] = [x.grad_fn for x in pytree.tree_leaves(value) if isinstance(x, torch.Tensor)]
     while waiting:
         step = waiting.pop()

@@ -83,7 +83,10 @@ def _widens_integers(node: Node) -> bool:
 
 
 def _marked_inputs(specimen: Specimen) -> set[int]:
-    """Those that need a gradient in any of its layers. Empty if that is all the floats, as a task assumes."""
+    """The inputs to mark with `requires_grad`: those that need a gradient in any layer.
+
+    Empty if that is every float input, which is what a task with no marks means.
+    """
     sites = specimen.sites if specimen.site.pattern.gradients else []
     needed = {at for site in sites for at, node in enumerate(site.cut.inputs) if value_of(node).requires_grad}
     floats = {at for at, node in enumerate(specimen.site.cut.inputs) if value_of(node).is_floating_point()}

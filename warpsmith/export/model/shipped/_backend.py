@@ -78,8 +78,9 @@ class _Backend:
         misfits: list[torch.SymBool] = []
         self.kernels.rewrite(module, guard=None if is_marked else misfits.append)
         compiled = self._compile(module, inputs, settings)
-        # Guarded on any earlier, they would go into Inductor's cache, which replays them a term at a time. Each way
-        # not to fit would then get a graph of its own, and after eight Dynamo runs the model eagerly.
+        # bool() adds Dynamo's guard. Added before Inductor ran, the guard would be stored in Inductor's cache, and a
+        # hit would split it into its terms. "Too short" and "too long" would then each get a graph, and after eight
+        # graphs Dynamo runs the model eagerly.
         for condition in misfits:
             bool(condition)
         return compiled

@@ -16,7 +16,8 @@ from ._statements import Size, tensors_of, value_of
 
 # A size is a number, or a Python expression over the axes.
 Formula = int | str
-# It is given a condition on sizes that does not hold, and has to call bool() on it before Dynamo's backend returns.
+# Takes the condition that a graph's sizes failed. It must call bool() on it before the backend returns, which makes
+# Dynamo compile again for sizes that meet it.
 Guard = Callable[[torch.SymBool], object]
 
 
