@@ -3,7 +3,9 @@
 import pickle
 import socket
 import subprocess
+import sys
 import uuid
+from dataclasses import replace
 
 import pytest
 from lingering import fork_servers
@@ -11,6 +13,7 @@ from samples import ROWS, SCALED, SQUARE, on_cpu
 
 import warpsmith
 from warpsmith.host.confine import guards
+from warpsmith.host.devices import choose_devices
 from warpsmith.host.options import default_root
 from warpsmith.judge.requests import Describe, Evaluate, as_json, from_json
 
@@ -61,6 +64,43 @@ def test_it_is_judged_as_usual_and_reaches_nothing_outside(judge, tmp_path):
     assert not first.is_running()  # the second task did not run where the first had
     pickle.loads(payload)
     assert planted.exists()
+
+
+# The GPU's files are ordinary ones here.
+CONFINED_TWICE = """
+import pickle, sys
+from warpsmith.host import jail
+from warpsmith.judge.confinement import Cell
+setup, cell, jail._GPU_FILES, path, mode = pickle.load(sys.stdin.buffer)
+inside = Cell(setup, cell).enter_as_judge()
+jail.confine_to(cell, "cuda", inside.jail.read_paths(), 0)
+open(path, mode)
+"""
+
+
+@pytest.mark.parametrize(
+    ("path", "mode", "is_allowed"),
+    [
+        ("dev/nvidia0", "w", True),
+        ("dev/other", "r", False),
+        ("project/data", "r", True),
+        ("project/data", "w", False),
+        ("project/cache/entry", "r", False),
+    ],
+)
+def test_a_worker_confined_within_its_judges_cell_keeps_the_gpu_and_its_files(
+    sandbox, tmp_path, path, mode, is_allowed
+):
+    (cell := tmp_path / "project/cache/cell").mkdir(parents=True)
+    (tmp_path / "dev").mkdir()
+    (tmp_path / path).touch()
+    setup = sandbox.backend._setup(choose_devices(None)[0])
+    jail = replace(setup.jail, readable=(tmp_path / "project",), hidden=(cell.parent,))
+    setup = replace(setup, jail=jail, device=replace(setup.device, kind="cuda"))
+    job = pickle.dumps((setup, cell, str(tmp_path / "dev/nvidia*"), tmp_path / path, mode))
+    done = subprocess.run([sys.executable, "-c", CONFINED_TWICE], input=job, capture_output=True)
+    refusal = f"PermissionError: [Errno 13] Permission denied: '{tmp_path / path}'"
+    assert done.stderr.decode().splitlines()[-1:] == ([] if is_allowed else [refusal])
 
 
 def test_its_text_is_never_taken_for_a_path(judge, tmp_path):

@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from warpsmith.errors import InfraError
@@ -25,6 +26,7 @@ MAX_OUTPUT_BYTES = 16 << 20
 PACKAGE = Path(__file__).resolve().parents[1]
 DEVICES = ("/dev/null", "/dev/zero", "/dev/urandom", "/dev/random")
 
+_GPU_FILES = "/dev/nvidia*"
 _POLL_SECONDS = 0.03
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix", "/proc", "/sys")
 _INHERITED = (
@@ -53,6 +55,12 @@ def default_memory() -> int:
     return cgroups.memory_bytes() * 3 // 4
 
 
+@cache
+def _gpu_files() -> list[str]:
+    """Listed once, since a process that confines itself a second time can no longer list /dev."""
+    return glob.glob(_GPU_FILES)
+
+
 def confine_to(folder: Path, device: str, readable: list[str], memory: int) -> None:
     """Confine this process, which is going to run torch on that kind of device, and have it work in `folder`."""
     os.chdir(folder)
@@ -61,7 +69,7 @@ def confine_to(folder: Path, device: str, readable: list[str], memory: int) -> N
     writable = [str(folder), *DEVICES]
     if device == "cuda":
         # The driver names its threads through /proc, and will not start if it cannot.
-        writable += [*glob.glob("/dev/nvidia*"), "/dev/dxg", "/proc/self/task"]
+        writable += [*_gpu_files(), "/dev/dxg", "/proc/self/task"]
     # The driver reserves far more address space than it uses, so on a GPU a watch on the memory must do.
     confine.confine(readable, writable, 0 if device == "cuda" else memory)
 

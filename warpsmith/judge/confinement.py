@@ -33,7 +33,8 @@ class Cell:
         """Returns the set-up as it is seen from inside, where what is hidden is already out of reach."""
         self.enter()
         copy_where_moves_are_refused()
-        jail = replace(self._setup.jail, hidden=(), registry=None)
+        # From in here, a folder with something hidden in it cannot be listed, so its other entries are passed on.
+        jail = replace(self._setup.jail, readable=tuple(map(Path, self._readable)), hidden=(), registry=None)
         return replace(self._setup, cache=Cache(self._folder / "cache", _CACHE_BYTES), jail=jail)
 
     def watch(self, judge: int) -> None:
