@@ -27,7 +27,10 @@ _FULL_GPU_BYTES = 256 << 20
 
 
 def generator(device: torch.device) -> torch.Generator:
-    return torch.cuda.default_generators[0] if device.type == "cuda" else torch.default_generator
+    if device.type != "cuda":
+        return torch.default_generator
+    torch.cuda.init()  # it has no generators until then
+    return torch.cuda.default_generators[0]
 
 
 def seed_all(seed: int, device: torch.device) -> None:

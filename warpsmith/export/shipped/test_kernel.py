@@ -162,9 +162,9 @@ class KernelTest(unittest.TestCase):
 
     def test_random_numbers(self) -> None:
         """The caller's generator moves if and only if the reference draws from it."""
-        generator = torch.cuda.default_generators[0] if guard.gpu else torch.default_generator
         for case in self.first_cases():
-            inputs = case.inputs(0)
+            inputs = case.inputs(0)  # this starts CUDA, which has no generators until then
+            generator = torch.cuda.default_generators[0] if guard.gpu else torch.default_generator
             with _task.seeded(12345):
                 before = generator.get_state()
                 case.model(*inputs)
