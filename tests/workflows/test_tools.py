@@ -71,7 +71,18 @@ def test_the_profiler_sees_loads_that_are_not_coalesced(sandbox, rules):
     if re.search("not installed|may not read", inspections[""].note):
         pytest.skip(inspections[""].note)
     said = prompts.render("tools/profile", inspections=inspections)
-    assert "## square" in said and "Global loads use 12%" in said, said
+    assert said.startswith("square, ") and "Global loads use 12%" in said, said
+
+
+def test_counters_are_read_and_put_in_words():
+    use = "smsp__sass_average_data_bytes_per_sector_mem_global_op"
+    page = [
+        f'"ID","Kernel Name","gpu__time_duration.sum","{use}_ld.pct","{use}_st.pct"',
+        '"","","ns","%","%"',
+        '"0","square","3,200","12.4","100"',
+    ]
+    said = prompts.render("tools/profile", inspections={"": read_counters("\n".join(page))})
+    assert said.startswith("square, 3.2 us") and "Global loads use 12%" in said and "Global stores" not in said
 
 
 def test_a_user_without_counters_is_told_so():
