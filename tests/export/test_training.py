@@ -138,14 +138,13 @@ def test_it_trains_under_torch_compile_with_one_graph_for_all_sizes(package, twi
 @pytest.mark.parametrize(("mode", "calls"), [("default", 1), ("reduce-overhead", 2)])
 def test_inductor_keeps_what_the_kernel_saved_except_under_cuda_graphs(package, twins, mode, calls):
     before = package.stats()["kernel"]
-    with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):  # trying each vector ISA is slow
-        train_alike(torch.compile(twins[0], fullgraph=True, mode=mode), twins[1], sizes=[(2, 7)])
+    train_alike(torch.compile(twins[0], fullgraph=True, mode=mode), twins[1], sizes=[(2, 7)])
     assert package.stats()["kernel"] == before + 2 * calls
 
 
 def test_a_call_from_inductors_code_takes_the_shortcut(package, twins, monkeypatch):
     compiled, inputs = torch.compile(twins[0], fullgraph=True), (draw(2, 7, 32), draw(7, 32))
-    with torch.no_grad(), torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
+    with torch.no_grad():
         compiled(*inputs)
         compiled(*inputs)
         for op in package._swap.guard.ops:
