@@ -114,7 +114,7 @@ def main() -> None:
         "old": (args.old.resolve(), args.folder / "old", tasks, [*flags, f"--cache={default_root()}-old"]),
         "new": (Path(warpsmith.__file__).parents[1], args.folder / "new", tasks, flags),
     }
-    width = 1 if args.device == "cpu" else len(arms)  # on a GPU the two take turns at timing
+    width = 1 if choose_devices(args.device)[0].kind == "cpu" else len(arms)  # on a GPU the two take turns at timing
     winners = dict(zip(arms, side_by_side(lambda arm: play(*arm), arms.values(), width), strict=True))
     waiting = [pair for arm in winners for pair in unanswered(args.folder / arm)]
     for request, reply in waiting:
